@@ -1,0 +1,80 @@
+"""The terminal's lines. Text from clusters is never read as markup."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import IO
+
+from rich.console import Console
+from rich.text import Text
+
+from seatrial import verdict
+from seatrial.records import CheckRecord, RunRecord
+from seatrial.text import duration, listing, plural
+
+STYLES = {
+    "passed": "green",
+    "failed": "bold red",
+    "blocked": "yellow",
+    "waived": "cyan",
+    "not_applicable": "dim",
+    "accepted": "bold green",
+    "rejected": "bold red",
+    "inconclusive": "bold yellow",
+}
+
+
+def console(stream: IO[str] | None = None) -> Console:
+    return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def check_line(check: CheckRecord, number: int, total: int) -> Text:
+    count = f"[{number:>{len(str(total))}}/{total}] "
+    line = Text.assemble((count, "dim"), (f"{check.outcome:8}", STYLES[check.outcome]), check.id)
+    return line.append(f"  {duration(check.seconds)}", "dim")
+
+
+def waiting_line(check: str, elapsed: str, awaited: list[str]) -> Text:
+    return Text(f"  ... {check}, {elapsed}: " + (f"waiting for {'; '.join(awaited)}" if awaited else "working"), "dim")
+
+
+def summary(out: Console, run: RunRecord, folder: Path, site: str) -> None:
+    """Causes first, then systems and notices, and the verdict as the last line."""
+    out.print()
+    troubled = [check for check in run.checks if check.outcome in ("failed", "blocked", "waived")]
+    troubled.sort(key=lambda check: (check.outcome == "failed", check.outcome, check.reason))
+    for _, group in groupby(troubled, lambda check: (check.outcome, check.reason, check.waiver)):
+        _print_cause(out, list(group))
+    for name in dict.fromkeys(check.system for check in run.checks):
+        _print_system(out, run, name)
+    caveats = dict.fromkeys(caveat for check in run.checks for caveat in check.caveats)
+    for notice in (*caveats, *run.notices):
+        out.print(Text.assemble(("note: ", "yellow"), notice))
+    if run.stopped:
+        out.print(Text.assemble(("stopped: ", "bold yellow"), run.stopped))
+    for problem in run.left_behind:
+        out.print(Text.assemble(("left behind: ", "bold red"), problem))
+    if run.kept:
+        out.print(Text.assemble(("kept: ", "yellow"), listing(run.kept, 20)))
+    if run.left_behind or run.kept:
+        out.print(f"`seatrial clean --site SITE --run {run.run}` removes these.")
+    out.print(f"Report: {folder / 'report.html'}")
+    out.print(Text.assemble(f"seatrial on {site}: ", (verdict.headline(run), STYLES[run.verdict])))
+
+
+def _print_cause(out: Console, checks: list[CheckRecord]) -> None:
+    first = checks[0]
+    others = f" and {plural(len(checks) - 1, 'other check')}" if len(checks) > 1 else ""
+    out.print(Text.assemble((first.outcome.upper(), STYLES[first.outcome]), f" {first.id}{others}"))
+    for label, text in (("", first.reason), ("", first.waiver), ("Try: ", first.hint), ("Rerun: ", first.rerun)):
+        if text:
+            out.print("  " + (label + text).replace("\n", "\n  "))
+    out.print()
+
+
+def _print_system(out: Console, run: RunRecord, name: str) -> None:
+    counts = verdict.tally([check for check in run.checks if check.system == name])
+    tally = Text(", ").join(Text(f"{n} {outcome.replace('_', ' ')}", STYLES[outcome]) for outcome, n in counts.items())
+    info = run.systems.get(name)
+    facts = [info.version, "stand-in" * info.stand_in, "simulated GPUs" * info.simulated_gpus] if info else []
+    about = ", ".join(filter(None, facts))
+    out.print(Text.assemble(f"{name:11}", tally, (f"  ({about})" if about else "", "dim")))

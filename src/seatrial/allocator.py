@@ -1,0 +1,222 @@
+"""One allocator for the whole run: GPUs on named nodes, all or nothing, first come first served."""
+
+import json
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from filelock import FileLock
+
+from seatrial import evidence, waiting
+from seatrial.errors import Blocked
+from seatrial.files import write_atomically
+from seatrial.text import duration, listing, plural
+
+if TYPE_CHECKING:
+    from seatrial.profile.model import Timeouts
+
+FRESH_FOR = 3.0  # seconds for which one look at a cluster's free GPUs serves every worker
+_FORFEITED = "(forfeited)"
+
+
+class Pool(Protocol):
+    """A cluster's GPUs. Systems that schedule the same cards give the same `gpu_pool`."""
+
+    @property
+    def gpu_pool(self) -> str: ...
+
+    def free_gpus(self) -> Mapping[str, int]:
+        """For each usable GPU node, the cards that nobody outside this run holds."""
+
+
+@dataclass(frozen=True)
+class Need:
+    """`count` GPUs in groups of `per_node` that share a node.
+
+    `node` pins them. `at_least` accepts fewer than `count`. `alone` keeps the run's other checks off the pool.
+    """
+
+    count: int
+    per_node: int = 1
+    node: str | None = None
+    at_least: int | None = None
+    alone: bool = False
+
+    @property
+    def least(self) -> int:
+        return self.count if self.at_least is None else min(self.at_least, self.count)
+
+    def __str__(self) -> str:
+        where = f" on {self.node}" if self.node else f", {self.per_node} to a node" if self.per_node > 1 else ""
+        return plural(self.least, "GPU") + where
+
+    def place(self, free: Mapping[str, int], budget: int) -> dict[str, int] | None:
+        """Nodes for this need, fullest first so that whole nodes stay free; None if it does not fit."""
+        wanted = min(self.count, budget)
+        nodes = {self.node: free.get(self.node, 0)} if self.node else free
+        placed: dict[str, int] = {}
+        for node, room in sorted(nodes.items(), key=lambda item: (item[1] < wanted, item[1], item[0])):
+            take = min(room, wanted) // self.per_node * self.per_node
+            if take > 0:
+                placed[node] = take
+                wanted -= take
+        return placed if sum(placed.values()) >= self.least else None
+
+
+@dataclass
+class Reservation:
+    """GPUs held for a check: how many on which node."""
+
+    ticket: str
+    nodes: dict[str, int]
+
+    @property
+    def count(self) -> int:
+        return sum(self.nodes.values())
+
+
+@dataclass
+class _Claim:
+    ticket: str
+    check: str
+    pool: str
+    alone: bool
+    nodes: dict[str, int] | None = None  # None while it waits
+    in_line: bool = True  # False while others' work is in its way: it then holds nobody up
+
+
+@dataclass
+class _Books:
+    claims: list[_Claim] = field(default_factory=list)
+    short_since: dict[str, float] = field(default_factory=dict)
+
+
+class Allocator:
+    """Shared by all workers through files in the run's folder."""
+
+    def __init__(self, folder: Path, *, budget: int, timeouts: "Timeouts") -> None:
+        self.budget = budget
+        self._folder = folder
+        self._timeouts = timeouts
+
+    def reserve(self, pool: Pool, need: Need, *, patience: float | None = None) -> Reservation:
+        """Wait for `need`, and hold it until `release` or the end of the check's clean-up.
+
+        Waiting for this run's other checks costs no `patience`; waiting for other people's work does. A need that has
+        been short for that long in this run is refused after one look.
+
+        Raises:
+            Blocked: the budget or the cluster has no room.
+        """
+        if need.least > self.budget:
+            raise Blocked(f"needs {need}, and gpu_budget is {self.budget}", hint="Raise gpu_budget in the profile.")
+        patience = self._timeouts.gpu if patience is None else patience
+        claim = _Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone)
+        started = time.time()
+        with self._books() as books:
+            books.claims.append(claim)
+
+        def attempt() -> dict[str, int] | str:
+            free = self._free(pool, max(FRESH_FOR, (time.time() - started) * waiting.BACKOFF), started - FRESH_FOR)
+            return self._attempt(claim.ticket, need, free, patience)
+
+        try:
+            nodes = waiting.wait(
+                f"{need} to be free",
+                attempt,
+                lambda answer: isinstance(answer, dict),
+                within=self._timeouts.run,
+                seen=lambda answer: answer if isinstance(answer, str) else f"reserved {_spell(answer)}",
+                pause=lambda seconds: waiting.sleep(min(seconds, 0.1)),
+            )
+        except BaseException:
+            self._drop(lambda other: other.ticket == claim.ticket)
+            raise
+        assert isinstance(nodes, dict)
+        return Reservation(claim.ticket, nodes)
+
+    def release(self, reservation: Reservation) -> None:
+        """Give GPUs back early. Whatever ran on them must be gone."""
+        self._drop(lambda claim: claim.ticket == reservation.ticket)
+
+    def release_check(self, check: str) -> None:
+        if self._folder.exists():
+            self._drop(lambda claim: claim.check == check)
+
+    def forfeit(self, check: str) -> None:
+        """Give up a check's GPUs while its objects stay on them: they are out of use for the rest of the run."""
+        with self._books() as books:
+            for claim in books.claims:
+                if claim.check == check and claim.nodes:
+                    claim.check, claim.alone = _FORFEITED, False
+        self.release_check(check)
+
+    def _attempt(self, ticket: str, need: Need, free: Mapping[str, int], patience: float) -> dict[str, int] | str:
+        """The nodes if the claim is granted now, or else what it is waiting for."""
+        with self._books() as books:
+            claim = next(claim for claim in books.claims if claim.ticket == ticket)
+            held = [other for other in books.claims if other.nodes is not None]
+            forfeited = [other for other in held if other.check == _FORFEITED]
+            key = f"{claim.pool}: {need}"
+
+            claim.in_line = self._place(need, claim.pool, free, forfeited) is not None
+            if claim.in_line:
+                books.short_since.pop(key, None)
+                earlier = books.claims[: books.claims.index(claim)]
+                if any(other.nodes is None and other.in_line for other in earlier):
+                    return "earlier checks of this run go first"
+                rivals = [other for other in held if other.pool == claim.pool and other not in forfeited]
+                if not (rivals and (claim.alone or any(other.alone for other in rivals))):
+                    claim.nodes = self._place(need, claim.pool, free, held)
+                return "other checks of this run hold them" if claim.nodes is None else claim.nodes
+            short_for = time.time() - books.short_since.setdefault(key, time.time())
+
+        offer = {node: room for node, room in free.items() if room > 0 and need.node in (None, node)}
+        state = f"free: {_spell(offer) or 'none'}" + ("; objects that this run left hold GPUs too" if forfeited else "")
+        if short_for >= patience:
+            raise Blocked(
+                f"needs {need}, and there was no room within {duration(patience)} ({state})",
+                hint="Run when the cluster is less busy, or raise timeouts.gpu.",
+            )
+        return state
+
+    def _place(self, need: Need, pool: str, free: Mapping[str, int], held: list[_Claim]) -> dict[str, int] | None:
+        taken: Counter[str] = Counter()
+        for claim in held:
+            if claim.pool == pool:
+                taken.update(claim.nodes)
+        spent = sum(sum((claim.nodes or {}).values()) for claim in held)
+        nodes = [need.node] if need.node else free
+        return need.place({node: free.get(node, 0) - taken[node] for node in nodes}, self.budget - spent)
+
+    def _free(self, pool: Pool, max_age: float, not_before: float) -> dict[str, int]:
+        path = self._folder / f"free-{pool.gpu_pool}.json"
+        with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.01):
+            if not path.exists() or path.stat().st_mtime < max(time.time() - max_age, not_before):
+                write_atomically(path, json.dumps(dict(pool.free_gpus())))
+            free: dict[str, int] = json.loads(path.read_bytes())
+        return free
+
+    def _drop(self, matches: Callable[[_Claim], bool]) -> None:
+        with self._books() as books:
+            books.claims = [claim for claim in books.claims if not matches(claim)]
+
+    @contextmanager
+    def _books(self) -> Iterator[_Books]:
+        self._folder.mkdir(exist_ok=True)
+        path = self._folder / "books.json"
+        with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.005):
+            stored = json.loads(path.read_bytes()) if path.exists() else asdict(_Books())
+            books = _Books([_Claim(**claim) for claim in stored["claims"]], dict(stored["short_since"]))
+            yield books
+            if (changed := asdict(books)) != stored:
+                write_atomically(path, json.dumps(changed))
+
+
+def _spell(nodes: Mapping[str, int]) -> str:
+    return listing(f"{count} on {node}" for node, count in nodes.items())

@@ -1,0 +1,76 @@
+"""`seatrial lab`: the local cluster."""
+
+import argparse
+
+import yaml
+
+from seatrial.errors import BadInput, Failed
+from seatrial.lab import visiting
+from seatrial.lab.faults import all_faults
+from seatrial.lab.part import PARTS
+from seatrial.reports.terminal import console
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+
+    def add(name: str, action: object, summary: str, *, parts: bool = False) -> argparse.ArgumentParser:
+        verb = verbs.add_parser(name, help=summary, description=summary)
+        verb.set_defaults(action=action, parts=[])
+        if parts:
+            verb.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+        return verb
+
+    add("up", _up, "start the lab and leave it running", parts=True)
+    add("down", _down, "stop the lab", parts=True)
+    add("status", _status, "show what is running").add_argument(
+        "--profile", action="store_true", help="print the lab's profile instead"
+    )
+    add("faults", _faults, "list the faults, one a line").add_argument(
+        "-v", "--verbose", action="store_true", help="say what each one does"
+    )
+    add("break", _break, "put a fault into the running lab").add_argument("fault")
+    add("mend", _mend, "take every fault out", parts=True)
+
+
+def main(args: argparse.Namespace) -> int:
+    if unknown := set(args.parts) - set(PARTS):
+        raise BadInput(f"the lab has no part {', '.join(sorted(unknown))}", hint=f"It has {', '.join(PARTS)}.")
+    return int(args.action(args) or 0)
+
+
+def _up(args: argparse.Namespace) -> None:
+    with visiting.visit(args.parts, console(), lambda _: None, pin=True):
+        print("The lab is up. Use it with `--site lab`, and stop it with `seatrial lab down`.")
+
+
+def _down(args: argparse.Namespace) -> None:
+    stopped = visiting.down(args.parts)
+    print(f"Stopped {', '.join(stopped)}." if stopped else "The lab was not running.")
+
+
+def _status(args: argparse.Namespace) -> None:
+    running = visiting.status()
+    if not running:
+        raise Failed("the lab is not running", hint="Start it with `seatrial lab up`.")
+    if args.profile:
+        print(yaml.safe_dump(visiting.profile_of(running), sort_keys=False, width=1000), end="")
+        return
+    for part in PARTS:
+        faults = running.get(part, {}).get("faults")
+        print(f"{part:11}{'up' if part in running else 'down'}" + (f", broken: {', '.join(faults)}" if faults else ""))
+
+
+def _faults(args: argparse.Namespace) -> None:
+    for name, (_, fault) in all_faults().items():
+        print(f"{name:34} {fault.summary}" if args.verbose else name)
+
+
+def _break(args: argparse.Namespace) -> None:
+    visiting.put_in(args.fault)
+    print(f"The lab now has the fault {args.fault}. `seatrial lab mend` takes it out.")
+
+
+def _mend(args: argparse.Namespace) -> None:
+    mended = visiting.mend(args.parts)
+    print(f"Mended {', '.join(mended)}." if mended else "Nothing was broken.")

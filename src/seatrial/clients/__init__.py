@@ -1,0 +1,1 @@
+"""One typed client per system. Clients know nothing of pytest, Allure or the lab."""

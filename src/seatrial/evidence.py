@@ -1,0 +1,135 @@
+"""Records what the current check did and saw. Safe to call from any thread, and outside a check.
+
+Everything is redacted and cut to size as it is recorded, so no report has to remember to.
+"""
+
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from seatrial.errors import Failed
+from seatrial.records import Attachment, CheckRecord, Measurement, Moment, NodeResult, Step, Tone
+from seatrial.text import printable
+
+ATTACHMENT_LIMIT = 64_000
+MOST_ENTRIES = 200  # of steps, of attachments and of retries in one check; a sweep's nodes are all kept
+
+_Entry = TypeVar("_Entry")
+
+_record = CheckRecord("", "")
+_on_failure: list[Callable[[], None]] = []
+_lanes: dict[str, str] = {}
+_calls: Counter[str] = Counter()
+_lock = threading.Lock()
+
+
+def begin(record: CheckRecord) -> None:
+    """Send evidence to `record` from now on."""
+    global _record
+    _record = record
+    _on_failure.clear()
+    _lanes.clear()
+
+
+def current() -> CheckRecord:
+    """The check being run; its id is empty outside one."""
+    return _record
+
+
+@contextmanager
+def step(title: str) -> Iterator[Step]:
+    """Time a part of the check. It counts as ok if no exception leaves it."""
+    entry = Step(printable(title, 400), time.time())
+    _keep(_record.steps, entry)
+    try:
+        yield entry
+        entry.ok = True
+    finally:
+        entry.stop = time.time()
+        entry.detail = printable(entry.detail, 1000)
+
+
+def note(fact: str) -> None:
+    """Record something that was seen, as a step that takes no time."""
+    with step(fact):
+        pass
+
+
+def attach(name: str, content: object) -> None:
+    """Keep text, or anything else as JSON."""
+    text = content if isinstance(content, str) else json.dumps(content, indent=1, default=str, ensure_ascii=False)
+    _keep(_record.attachments, Attachment(printable(name, 200), printable(text, ATTACHMENT_LIMIT)))
+
+
+def measure(name: str, value: float, unit: str = "", *, floor: float | None = None) -> None:
+    """Record a number, and fail if it is under its floor. Keep `name` the same from run to run: trends follow it."""
+    _record.measurements.append(Measurement(printable(name, 200), value, printable(unit, 40), floor))
+    if floor is not None and not value >= floor:
+        raise Failed(f"{name} is {value:,g} {unit}".rstrip() + f", under the floor of {floor:,g}")
+
+
+def moment(lane: str, state: str, tone: Tone) -> None:
+    """Put the state of a pod or job on the timeline, unless it is in that state already."""
+    if _lanes.get(lane) != state:
+        _lanes[lane] = state
+        _record.timeline.append(Moment(time.time(), printable(lane, 200), printable(state, 200), tone))
+
+
+def node(result: NodeResult) -> None:
+    """Record one node of a sweep."""
+    gpus = [
+        replace(gpu, id=printable(gpu.id), model=printable(gpu.model), detail=printable(gpu.detail))
+        for gpu in result.gpus
+    ]
+    _record.nodes.append(NodeResult(printable(result.name), result.standing, printable(result.detail, 1000), gpus))
+
+
+def retry(why: str) -> None:
+    """Record that a call had to be made again."""
+    _keep(_record.retries, printable(why, 400))
+
+
+def caveat(text: str) -> None:
+    """Say on the report's first screen what this check could not prove, or what it noticed in passing."""
+    text = printable(text, 1000)
+    if text not in _record.caveats:
+        _record.caveats.append(text)
+
+
+def count_call(system: str) -> None:
+    """Count one API request or scheduler command."""
+    with _lock:
+        _calls[system] += 1
+
+
+def take_calls() -> dict[str, int]:
+    """The calls counted since this was last asked."""
+    with _lock:
+        calls = dict(_calls)
+        _calls.clear()
+    return calls
+
+
+def on_failure(collect: Callable[[], None]) -> None:
+    """Call `collect` if the check fails or is blocked, before clean-up, for evidence too costly to gather always."""
+    _on_failure.append(collect)
+
+
+def collect_failure_evidence() -> None:
+    while _on_failure:
+        try:
+            _on_failure.pop(0)()
+        except Exception as error:
+            attach("evidence that could not be collected", str(error))
+
+
+def _keep(entries: list[_Entry], entry: _Entry) -> None:
+    if len(entries) < MOST_ENTRIES:
+        entries.append(entry)
+    else:
+        entries[-1] = entry  # the latest one is the likeliest to explain a failure

@@ -1,0 +1,25 @@
+"""Where seatrial keeps things on this machine, and how it writes them."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def state_folder() -> Path:
+    """Holds a folder for each run that is alive or has left something behind."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "seatrial"
+
+
+def cache_folder() -> Path:
+    """Holds the programs that the lab installs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seatrial"
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Simulated GPUs, shared by the parts that schedule them."""

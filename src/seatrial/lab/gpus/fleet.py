@@ -1,0 +1,17 @@
+"""The lab's simulated GPU nodes."""
+
+import uuid
+
+MODEL = "NVIDIA H100 80GB HBM3"
+MEMORY_MIB = 81559
+PER_NODE = 4
+NODES = {
+    "kubernetes": ("gpu-1", "gpu-2", "gpu-3", "gpu-4"),
+    "lsf": ("lsf-1", "lsf-2", "lsf-3"),
+    "slurm": ("slurm-1", "slurm-2", "slurm-3"),
+}
+
+
+def uuids(node: str) -> list[str]:
+    """A node's cards, by index."""
+    return [f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{node}/{index}')}" for index in range(PER_NODE)]

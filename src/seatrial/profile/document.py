@@ -1,0 +1,142 @@
+"""Reads one YAML file as people save it, keeping where each value came from.
+
+Scalars stay text until a field says what they are, so that `no`, `1.10` and `0755` mean what was typed.
+"""
+
+import codecs
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from seatrial.errors import BadInput
+
+LARGEST_FILE = 2_000_000
+MOST_VALUES = 100_000
+DEEPEST = 30
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "map", "seq", "value")}
+_LOOKALIKES = {"\t": "a tab", "\u00a0": "a no-break space", "\u3000": "a wide space"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a value was written, and the folder that a relative path in it starts from."""
+
+    label: str
+    folder: Path
+
+
+class Text(str):
+    """A key or scalar, with its origin. `plain` means that it was not quoted."""
+
+    origin: Origin
+    plain: bool
+
+    @classmethod
+    def at(cls, value: str, origin: Origin, *, plain: bool = False) -> "Text":
+        text = cls(value)
+        text.origin, text.plain = origin, plain
+        return text
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the profile {path}: {error.strerror}") from None
+    if len(raw) > LARGEST_FILE:
+        raise BadInput(f"{path} is over {LARGEST_FILE // 1_000_000} MB, too large for a profile")
+    document = parse(_decode(raw, path), str(path), path.absolute().parent)
+    if document is None:
+        raise BadInput(f"{path} is empty", hint="`seatrial init` writes a first profile.")
+    if not isinstance(document, dict):
+        raise BadInput(f"{path} must hold keys with values, such as `name: staging`")
+    return document
+
+
+def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any:
+    """Dicts, lists, `Text` and None."""
+    try:
+        node = yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        place = f"{source}:{mark.line + 1}" if mark and numbered else source
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        hint = "Indent with spaces, put a space after each colon, and quote values that hold `: `, `#`, `{` or `*`."
+        if "'\\t'" in problem:
+            problem, hint = "there is a tab, and YAML allows only spaces here", "Replace it with spaces."
+        raise BadInput(f"{place}: not valid YAML: {problem}", hint=hint) from None
+    except yaml.YAMLError:
+        raise BadInput(f"{source}: holds a control character", hint="Save it as plain UTF-8 text.") from None
+    except RecursionError:
+        raise BadInput(f"{source}: is nested too deeply") from None
+    return _Builder(source, folder, numbered).build(node, 0) if node else None
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        number = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{number}: is not UTF-8 or UTF-16 text", hint="Save it as UTF-8.") from None
+    lines = [line.rstrip(" \t\u00a0") for line in re.split(r"\r\n?|\n", text.removesuffix("\x1a"))]
+    for number, line in enumerate(lines, 1):
+        if (odd := _LOOKALIKES.get(line.lstrip(" ")[:1])) and not line.lstrip().startswith("#"):
+            raise BadInput(f"{path}:{number}: is indented with {odd}", hint="Indent with ordinary spaces.")
+    return "\n".join(line.lstrip() if line.lstrip().startswith("#") and "\t" in line else line for line in lines)
+
+
+class _Builder:
+    def __init__(self, source: str, folder: Path, numbered: bool) -> None:
+        self._source, self._folder, self._numbered = source, folder, numbered
+        self._values = 0
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        origin = self._origin(node)
+        self._values += 1
+        if self._values > MOST_VALUES or depth > DEEPEST:
+            raise BadInput(f"{origin.label}: aliases or nesting make this larger or deeper than any profile needs")
+        if node.tag not in _KNOWN_TAGS:
+            raise BadInput(f"{origin.label}: YAML tags are not supported", hint="Quote a value that starts with `!`.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        plain = isinstance(node, yaml.ScalarNode) and node.style is None
+        return None if node.tag == _TAG + "null" else Text.at(node.value, origin, plain=plain)
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[Text, Any]:
+        merged: dict[Text, Any] = {}
+        own: dict[Text, Any] = {}
+        for key_node, value_node in node.value:
+            origin, value = self._origin(key_node), self.build(value_node, depth + 1)
+            if key_node.tag == _TAG + "merge":
+                for part in reversed(value) if isinstance(value, list) else [value]:
+                    if not isinstance(part, dict):
+                        raise BadInput(f"{origin.label}: `<<` takes a mapping")
+                    merged |= part
+            elif not isinstance(key_node, yaml.ScalarNode):
+                raise BadInput(f"{origin.label}: a key must be a plain word")
+            elif (key := Text.at(key_node.value, origin)) in own:
+                first = next(other for other in own if other == key).origin.label
+                raise BadInput(f"{origin.label}: duplicate key {key!r}, first given at {first}", hint="Keep one.")
+            else:
+                own[key] = value
+        return merged | own
+
+    def _origin(self, node: yaml.Node) -> Origin:
+        return Origin(f"{self._source}:{node.start_mark.line + 1}" if self._numbered else self._source, self._folder)

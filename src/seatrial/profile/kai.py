@@ -1,0 +1,7 @@
+"""The `kai` section."""
+
+from seatrial.profile.fields import SystemSection
+
+
+class KaiSection(SystemSection):
+    """KAI Scheduler."""

@@ -1,0 +1,77 @@
+"""What `--site` means: a profile on disk, or the lab."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seatrial.errors import BadInput
+from seatrial.profile import Profile, find_profile, load_profile, parse_profile
+from seatrial.profile.loading import check_settings
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+LAB = "lab"
+
+
+@dataclass(frozen=True)
+class Site:
+    """The chosen site. `profile` is None for the lab, whose profile exists only once it runs."""
+
+    given: str
+    settings: Sequence[str]
+    profile: Profile | None
+    by_default: bool = False
+
+    @classmethod
+    def choose(
+        cls,
+        option: str | None,
+        settings: Sequence[str] = (),
+        *,
+        profiles: Path = Path("profiles"),
+        lab_by_default: bool = False,
+    ) -> "Site":
+        """The site that `--site` or else `SEATRIAL_SITE` names, with its profile checked. Contacts nothing."""
+        given = option if option is not None else os.environ.get("SEATRIAL_SITE")
+        hint = "Give --site lab, a name in profiles/, or a YAML file's path."
+        if given is None and (not lab_by_default or os.environ.get("CI")):
+            raise BadInput(
+                "no site is given" + (", and in CI the lab is not assumed" if lab_by_default else ""), hint=hint
+            )
+        if given is not None and not given.strip():
+            raise BadInput(f"{'SEATRIAL_SITE' if option is None else '--site'} is empty", hint=hint)
+        if given is None or given == LAB:
+            check_settings(settings)
+            return cls(LAB, settings, None, by_default=given is None)
+        return cls(given, settings, load_profile(find_profile(given, profiles), settings))
+
+    @property
+    def name(self) -> str:
+        return self.profile.name if self.profile else LAB
+
+    @property
+    def introduction(self) -> str:
+        """The site as the first and last lines of a run name it."""
+        if self.profile:
+            return self.name
+        return "the local lab, as no --site was given" if self.by_default else "the local lab"
+
+    @property
+    def arguments(self) -> list[str]:
+        """The command-line words that choose this site again."""
+        return ["--site", self.given, *(word for setting in self.settings for word in ("--set", setting))]
+
+    @contextmanager
+    def open(self, systems: Collection[str], console: "Console", notify: Callable[[str], object]) -> Iterator[Profile]:
+        """The profile. For the lab, `systems` (all, if empty) are kept running for the length of the block."""
+        if self.profile:
+            yield self.profile
+            return
+        from seatrial.lab import visiting
+
+        with visiting.visit(systems, console, notify) as data:
+            yield parse_profile(data, self.settings, source="the lab's profile")

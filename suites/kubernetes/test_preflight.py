@@ -1,0 +1,10 @@
+import pytest
+
+from seatrial.systems import Systems
+
+pytestmark = [pytest.mark.kubernetes, pytest.mark.preflight]
+
+
+def test_is_reachable(systems: Systems) -> None:
+    """The API server answers, and accepts our credentials."""
+    systems.preflight("kubernetes")

@@ -1,0 +1,10 @@
+import pytest
+
+from seatrial.systems import Systems
+
+pytestmark = [pytest.mark.lsf, pytest.mark.preflight]
+
+
+def test_is_reachable(systems: Systems) -> None:
+    """The login host runs our commands, and LSF's batch daemon answers them."""
+    systems.preflight("lsf")

@@ -1,0 +1,10 @@
+import pytest
+
+from seatrial.systems import Systems
+
+pytestmark = [pytest.mark.slurm, pytest.mark.preflight]
+
+
+def test_is_reachable(systems: Systems) -> None:
+    """The login host runs our commands, and Slurm's controller answers them."""
+    systems.preflight("slurm")
