@@ -1,0 +1,1 @@
+"""Real Slurm with munge, in namespaces of its own."""

@@ -1,0 +1,1 @@
+"""A real OpenSSH server on loopback, as a login host for the batch schedulers."""
