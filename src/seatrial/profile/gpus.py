@@ -1,7 +1,189 @@
 """The `gpus` section."""
 
-from seatrial.profile.fields import Section
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from seatrial.profile.fields import Duration, Section, Word
+
+Scheduler = Literal["kubernetes", "lsf", "slurm"]
+
+_MIB = {"": 1.0, "mi": 1.0, "mib": 1.0, "gi": 1024.0, "gib": 1024.0}
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _mebibytes(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]*)", value.strip().lower())
+    if not match or match[2] not in _MIB:
+        raise ValueError("expected a size as nvidia-smi gives it, such as 81559MiB or 80GiB")
+    return round(float(match[1]) * _MIB[match[2]])
+
+
+def _percent(value: object) -> object:
+    return value.strip().removesuffix("%") if isinstance(value, str) else value
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(r"expected one group in parentheses around the number, as in 'Bandwidth: ([\d.]+)'")
+    return pattern
+
+
+def _ssh_template(template: str) -> str:
+    if "{node}" not in template or "://" not in template:
+        raise ValueError("expected an address with {node} in it, such as ssh://tester@{node}")
+    return template
+
+
+Patterns = Annotated[
+    list[Word],
+    Field(min_length=1),
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]
+Mebibytes = Annotated[int, Field(gt=0), BeforeValidator(_mebibytes), WithJsonSchema({"type": ["integer", "string"]})]
+Percent = Annotated[
+    float, Field(ge=0, le=100), BeforeValidator(_percent), WithJsonSchema({"type": ["number", "string"]})
+]
+
+
+class NodeChoice(Section):
+    """Something that holds for some of the GPU nodes."""
+
+    system: Scheduler | None = None
+    """The scheduler whose nodes are meant. By default, any."""
+
+    nodes: Patterns = Field(default=["*"])
+    """Node names, or patterns such as `gpu-*`."""
+
+    def covers(self, system: str, node: str) -> bool:
+        return self.system in (None, system) and any(fnmatchcase(node, pattern) for pattern in self.nodes)
+
+
+class NodeGroup(NodeChoice):
+    """Nodes that are built alike. A node belongs to the first group that matches it."""
+
+    node_count: int | None = Field(default=None, ge=1)
+    """How many nodes the group has at least."""
+
+    count: int | None = Field(default=None, ge=1)
+    """GPUs in each node."""
+
+    model: Word | None = None
+    """The cards' name, or whole words of it: `H100` matches `NVIDIA H100 80GB HBM3`."""
+
+    memory: Mebibytes | None = None
+    """Memory of each card, such as `81559MiB` or `80GiB`. Up to 7% less passes, since ECC takes its share."""
+
+    driver: Word | None = None
+    """The driver's version, or its leading numbers: `550` matches `550.54.15`."""
+
+    pcie_width: int | None = Field(default=None, ge=1, le=32)
+    """PCIe lanes that each card has, where slots are wired narrower than the cards. By default, the card's maximum."""
+
+
+class SiteCommand(NodeChoice):
+    """A command of the site's own, run on each node with the node's free GPUs. It must exit 0."""
+
+    name: Word
+    """What it measures, for reports."""
+
+    run: Word
+    """A POSIX shell command."""
+
+    pattern: Annotated[Word, AfterValidator(_one_group)] | None = None
+    """A regular expression whose one group is the number. Of several matches, the lowest counts."""
+
+    unit: str = ""
+    """The number's unit."""
+
+    floor: float | None = None
+    """The least that the number may be."""
+
+    gpus: int | None = Field(default=None, ge=1)
+    """GPUs that it needs; nodes with fewer free count as busy. Set it if the number depends on how many it has."""
+
+    timeout: Duration = 300
+    """How long it may run on one node."""
+
+    @model_validator(mode="after")
+    def _a_floor_needs_a_number(self) -> "SiteCommand":
+        if self.floor is not None and self.pattern is None:
+            raise ValueError("floor needs a pattern that finds the number in the output")
+        return self
+
+
+class DriverPods(Section):
+    """Pods, one on each node, in which `nvidia-smi` sees every card."""
+
+    namespace: Word = "gpu-operator"
+    """Their namespace."""
+
+    selector: Word = "app=nvidia-driver-daemonset"
+    """Their labels."""
+
+    container: Word | None = None
+    """The container to run it in. By default, the first."""
 
 
 class GpusSection(Section):
     """What to expect of the GPU hardware."""
+
+    inventory: list[NodeGroup] = Field(default_factory=list)
+    """What was bought. What is not declared here is compared between nodes with the same model."""
+
+    commands: list[SiteCommand] = Field(default_factory=list)
+    """The site's own tests: a CUDA sample, DCGM, a bandwidth test."""
+
+    min_coverage: Percent = 0
+    """The share of all GPUs, in percent, that a sweep must reach; under it, or with none, the check is blocked."""
+
+    sample: int | None = Field(default=None, ge=1)
+    """Visit only this many nodes, chosen afresh in each run."""
+
+    at_once: int = Field(default=8, ge=1, le=128)
+    """The most nodes visited side by side. `gpu_budget` limits this too."""
+
+    sweep_time: Duration = 600
+    """After this long a sweep starts on no more nodes, and counts the rest as not reached."""
+
+    probe_time: Duration = 120
+    """How long `nvidia-smi`, and then the CUDA probe, may run on one node."""
+
+    max_temperature: float | None = Field(default=None, gt=0)
+    """The highest core temperature in degrees Celsius. The card's own limit always holds."""
+
+    max_retired_pages: int = Field(default=59, ge=0)
+    """The most memory pages that a card may have retired."""
+
+    confined: bool = True
+    """Work is kept from cards that it was not given. With `false`, hiding them by CUDA_VISIBLE_DEVICES is enough."""
+
+    python: Word | None = None
+    """The Python that runs the CUDA probe on the nodes. By default, the first that is found there."""
+
+    image: Word | None = None
+    """The image for the sweeps' pods, instead of `kubernetes.image`. The CUDA probe needs Python in it."""
+
+    ssh: Annotated[Word, AfterValidator(_ssh_template)] | None = None
+    """Read busy cards over ssh, without allocating them: an address such as `ssh://tester@{node}`."""
+
+    driver_pods: DriverPods | None = None
+    """On Kubernetes, read busy cards by exec in the driver's pods. `{}` fits NVIDIA's GPU Operator."""
+
+    stand_in: bool = False
+    """Simulated GPUs come with an imitation of `nvidia-smi` and CUDA, so check them anyway. Every report says so."""
+
+    def group_of(self, system: str, node: str) -> NodeGroup | None:
+        return next((group for group in self.inventory if group.covers(system, node)), None)

@@ -4,6 +4,7 @@ import uuid
 
 MODEL = "NVIDIA H100 80GB HBM3"
 MEMORY_MIB = 81559
+DRIVER = "550.54.15"
 PER_NODE = 4
 NODES = {
     "kubernetes": ("gpu-1", "gpu-2", "gpu-3", "gpu-4"),

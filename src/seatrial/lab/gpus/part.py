@@ -1,39 +1,98 @@
-"""A stand-in `nvidia-smi` for the lab's pods and jobs.
+"""Stand-ins for `nvidia-smi`, the CUDA driver and a site's benchmark, for the lab's pods and jobs.
 
 A part that runs work on a simulated node puts `facts["bin"]` first on the work's PATH and sets `SEATRIAL_LAB_NODE`.
 The cards that the work may see are `NVIDIA_VISIBLE_DEVICES` (UUIDs, `all` or `void`) or else `CUDA_VISIBLE_DEVICES`
 (indices); with neither it sees none.
 """
 
+import shlex
+import sys
+from importlib import resources
+from string import Template
 from typing import Any
 
-from seatrial.lab.gpus.fleet import NODES, uuids
+from seatrial.files import write_atomically
+from seatrial.lab.gpus.faults import DAMAGE, Damage
+from seatrial.lab.gpus.fleet import DRIVER, MEMORY_MIB, MODEL, NODES, PER_NODE, uuids
+from seatrial.lab.home import is_broken
 from seatrial.lab.part import Part
 
-_SCRIPT = """#!/bin/sh
-index=0 shown=0
-while read -r uuid; do
-  case ",${NVIDIA_VISIBLE_DEVICES:-${CUDA_VISIBLE_DEVICES:-}}," in
-    ,all, | *,"$uuid",* | *,"$index",*) echo "GPU $shown: NVIDIA H100 80GB HBM3 (UUID: $uuid)"; shown=$((shown + 1)) ;;
-  esac
-  index=$((index + 1))
-done <"${0%/*}/../$SEATRIAL_LAB_NODE"
-[ $shown -gt 0 ] || { echo "No devices were found"; exit 6; }
-"""
+HEALTHY_CARD: dict[str, object] = {
+    "name": MODEL,
+    "memory": MEMORY_MIB,
+    "driver": DRIVER,
+    "temperature": 34,
+    "headroom": 53,
+    "width": 16,
+    "ecc_errors": 0,
+    "remap_pending": "No",
+    "remap_failure": "No",
+    "power_brake": "Not Active",
+}
+
+
+def _source(name: str) -> str:
+    return resources.files("seatrial.lab.gpus").joinpath(name).read_text(encoding="utf-8")
 
 
 class Gpus(Part):
     name = "gpus"
 
     def start(self) -> None:
-        (self.folder / "bin").mkdir()
-        (self.folder / "bin/nvidia-smi").write_text(_SCRIPT)
-        (self.folder / "bin/nvidia-smi").chmod(0o755)
-        for node in (node for nodes in NODES.values() for node in nodes):
-            (self.folder / node).write_text("".join(f"{uuid}\n" for uuid in uuids(node)))
+        site = self.folder / "python"
+        python = f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(site))} exec {shlex.quote(sys.executable)} "$@"\n'
+        programs = {"nvidia-smi": _source("nvidia-smi.sh"), "bandwidth": _source("bandwidth.sh"), "cuda-python": python}
+        site.mkdir(exist_ok=True)
+        write_atomically(site / "sitecustomize.py", _source("cuda.py"))
+        (self.folder / "bin").mkdir(exist_ok=True)
+        for name, text in programs.items():
+            write_atomically(self.folder / "bin" / name, text)
+            (self.folder / "bin" / name).chmod(0o755)
+        self.render()
+
+    def render(self) -> None:
+        """Write every node's files as the faults that are in would have them."""
+        faults = [damage for name, damage in DAMAGE.items() if is_broken(name)]
+        for nodes in NODES.values():
+            for node in nodes:
+                self.render_node(node, [damage for damage in faults if damage.every_node or node == nodes[-1]])
+
+    def render_node(self, node: str, faults: list[Damage]) -> None:
+        folder = self.folder / "nodes" / node
+        folder.mkdir(parents=True, exist_ok=True)
+        template, present = Template(_source("card.xml")), []
+        for slot, uuid in enumerate(uuids(node)):
+            card = HEALTHY_CARD | {"slot": slot, "uuid": uuid, "bus": f"00000000:{0x18 + 0x20 * slot:02X}:00.0"}
+            for damage in faults:
+                card |= damage.node | (damage.card if slot == PER_NODE - 1 else {})
+            write_atomically(folder / f"{slot}.xml", template.substitute(card))
+            write_atomically(folder / f"{slot}.sh", "".join(f"{k}={shlex.quote(str(v))}\n" for k, v in card.items()))
+            if "gone" not in card:
+                present.append(f"{slot} {uuid}\n")
+        write_atomically(folder / "cards", "".join(present))
+        for damage in DAMAGE.values():
+            if damage.mark and damage in faults:
+                (folder / damage.mark).touch()
+            elif damage.mark:
+                (folder / damage.mark).unlink(missing_ok=True)
 
     def profile(self) -> dict[str, Any]:
-        return {}
+        build = {"count": PER_NODE, "model": MODEL, "memory": f"{MEMORY_MIB}MiB"}
+        bandwidth = {
+            "name": "host to device bandwidth",
+            "run": "bandwidth",
+            "pattern": r"host to device ([\d.]+) GB/s",
+            "unit": "GB/s",
+            "floor": 40,
+        }
+        return {
+            "gpus": {
+                "stand_in": True,
+                "python": "cuda-python",
+                "inventory": [{"system": system, "nodes": list(nodes), **build} for system, nodes in NODES.items()],
+                "commands": [bandwidth],
+            }
+        }
 
     def facts(self) -> dict[str, Any]:
         return {"bin": str(self.folder / "bin")}
