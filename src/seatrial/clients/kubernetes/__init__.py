@@ -1,0 +1,1 @@
+"""Kubernetes as raw JSON over HTTP: no generated models, and a deadline on everything."""

@@ -1,0 +1,159 @@
+"""GPU nodes, and the room on them. Lists are read a page at a time and only a few numbers are kept."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from seatrial.clients.kubernetes.resources import Json, condition, dig, quantity
+from seatrial.naming import RUN_LABEL
+
+if TYPE_CHECKING:
+    from seatrial.profile.kubernetes import KubernetesSection
+
+HOSTNAME = "kubernetes.io/hostname"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+GPU_GROUP = "runai-gpu-group"  # on the pods that share a card under KAI, and on the pod that holds it for them
+POD_GROUP = "pod-group-name"  # the annotation of every pod that KAI schedules
+NON_PREEMPTIBLE_FROM = 100
+
+_KEPT_LABELS = (HOSTNAME, "nvidia.com/gpu.", "nvidia.com/mig.", "nvidia.com/cuda.", "kai.scheduler/")
+
+
+@dataclass(frozen=True)
+class GpuNode:
+    """A node that has GPUs, or is labelled as having them. `labels` holds only those about its name and GPUs."""
+
+    name: str
+    labels: dict[str, str]
+    capacity: int
+    allocatable: int
+    unusable: str
+    """Why no GPU pod of ours can run there, or an empty string."""
+    resources: dict[str, float]
+    """Allocatable CPU cores, bytes of memory and pod slots."""
+
+    @property
+    def hostname(self) -> str:
+        return self.labels.get(HOSTNAME, self.name)
+
+
+@dataclass
+class Census:
+    """What other people's pods leave for a run."""
+
+    free: dict[str, int] = field(default_factory=dict)
+    """For each usable GPU node, the cards that nobody outside the run holds; 0 if one more pod would not fit."""
+    preemptible: int = 0
+    """How many pods of others KAI could evict."""
+
+
+def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
+    """None unless it is a GPU node."""
+    labels = dig(node, "metadata", "labels", default={})
+    capacity, offered = (dig(node, "status", key, default={}) for key in ("capacity", "allocatable"))
+    gpu = section.gpu_resource
+    if not quantity(capacity.get(gpu, 0)) and labels.get("nvidia.com/gpu.present") != "true":
+        return None
+    allocatable = int(quantity(offered.get(gpu, 0)))
+    return GpuNode(
+        name=node["metadata"]["name"],
+        labels={
+            sys.intern(key): sys.intern(value)
+            for key, value in labels.items()
+            if key.startswith(_KEPT_LABELS) and ".deploy." not in key
+        },
+        capacity=int(quantity(capacity.get(gpu, 0))),
+        allocatable=allocatable,
+        unusable=_obstacle(node, section) or ("" if allocatable else f"it offers no {gpu}"),
+        resources={key: quantity(offered[key]) for key in ("cpu", "memory", "pods") if key in offered},
+    )
+
+
+def take_census(nodes: Iterable[GpuNode], pods: Iterable[Json], section: "KubernetesSection", run: str) -> Census:
+    """`pods` are the unfinished ones. A shared card counts as the run's only if nobody else is on it."""
+    usable = {node.name: node for node in nodes if not node.unusable}
+    used: dict[str, Counter[str]] = {name: Counter() for name in usable}
+    holders: list[tuple[str, str, float]] = []
+    sharers: dict[str, set[bool]] = {}
+    census, gpu = Census(), section.gpu_resource
+    for pod in pods:
+        labels, node = dig(pod, "metadata", "labels", default={}), dig(pod, "spec", "nodeName")
+        ours = labels.get(RUN_LABEL) == run
+        census.preemptible += not ours and _is_preemptible(pod)
+        if node not in usable:
+            continue
+        asked = requests_of(pod)
+        cards = asked.pop(gpu, 0)
+        used[node].update(asked)
+        if GPU_GROUP in labels and cards:
+            holders.append((node, labels[GPU_GROUP], cards))
+        elif not ours:
+            used[node].update({gpu: cards})
+        for group in () if cards else gpu_groups(labels):
+            sharers.setdefault(group, set()).add(ours)
+    for node, group, cards in holders:
+        used[node].update({gpu: 0 if sharers.get(group) == {True} else cards})
+    one_more = requests_of({"spec": {"containers": [{"resources": section.resources}]}})
+    for name, known in usable.items():
+        fits = all(used[name][key] + one_more.get(key, 0) <= total for key, total in known.resources.items())
+        census.free[name] = max(0, known.allocatable - int(used[name][gpu])) if fits else 0
+    return census
+
+
+def gpu_groups(labels: Mapping[str, str]) -> list[str]:
+    """The shared cards that a pod is on."""
+    return [value for key, value in labels.items() if key.partition("/")[0] == GPU_GROUP]
+
+
+def requests_of(pod: Json) -> dict[str, float]:
+    """What a node sets aside for the pod: its containers and sidecars, or a larger init container, and overhead."""
+    spec = pod["spec"]
+    initial = spec.get("initContainers") or []
+    total: dict[str, float] = {"pods": 1}
+    for container in [*spec["containers"], *(c for c in initial if c.get("restartPolicy") == "Always")]:
+        for key, amount in _asked(container).items():
+            total[key] = total.get(key, 0) + amount
+    for part in [*initial, spec]:
+        for key, amount in _asked(part).items():
+            total[key] = max(total.get(key, 0), amount)
+    for key, text in (spec.get("overhead") or {}).items():
+        total[key] = total.get(key, 0) + quantity(text)
+    return total
+
+
+def _asked(container: Json) -> dict[str, float]:
+    resources = container.get("resources") or {}
+    amounts = (resources.get("limits") or {}) | (resources.get("requests") or {})
+    return {key: quantity(text) for key, text in amounts.items()}
+
+
+def _is_preemptible(pod: Json) -> bool:
+    if dig(pod, "metadata", "annotations", POD_GROUP) is None:
+        return False
+    labels = dig(pod, "metadata", "labels", default={})
+    if stated := labels.get("kai.scheduler/preemptibility"):
+        return bool(stated != "non-preemptible")
+    return "priorityClassName" in labels or dig(pod, "spec", "priority", default=0) < NON_PREEMPTIBLE_FROM
+
+
+def _obstacle(node: Json, section: "KubernetesSection") -> str:
+    ready = condition(node, "Ready")
+    if ready.get("status") != "True":
+        return f"it is not Ready ({ready.get('message') or ready.get('reason') or 'its kubelet has not reported'})"
+    if dig(node, "spec", "unschedulable"):
+        return "it is cordoned"
+    for taint in dig(node, "spec", "taints", default=[]):
+        if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, section):
+            return f"it has the taint {taint['key']}:{taint['effect']}, which kubernetes.tolerations does not cover"
+    return ""
+
+
+def _tolerated(taint: Json, section: "KubernetesSection") -> bool:
+    return taint["key"] == section.gpu_resource or any(
+        toleration.key in ("", taint["key"])
+        and toleration.effect in ("", taint["effect"])
+        and (toleration.any_value or toleration.value == taint.get("value", ""))
+        for toleration in section.tolerations
+    )

@@ -1,0 +1,202 @@
+"""Pods: what their status says, and a handle on one of ours."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from seatrial import evidence, waiting
+from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, condition, dig
+from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.ledger import Thing
+from seatrial.records import Tone
+from seatrial.text import duration
+
+if TYPE_CHECKING:
+    from seatrial.clients.kubernetes.system import Kubernetes
+
+LOG_LIMIT = 4_000_000  # bytes; `nvidia-smi -q -x` for a large node is about a tenth of this
+
+_IMAGE_TROUBLE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"}
+_START_TROUBLE = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"}
+
+
+class NoRoom(Blocked):
+    """The node turned a pod away because what it asked for was taken."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a script ended. A pod's `log` holds both streams; after an exec, standard error is in `errors`."""
+
+    exit_code: int
+    log: str
+    errors: str = ""
+
+
+@dataclass(frozen=True)
+class PodState:
+    """A pod at one moment."""
+
+    raw: Json
+    gone: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.raw["metadata"]["namespace"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(dig(self.raw, "metadata", "labels", default={}))
+
+    @property
+    def node(self) -> str:
+        return str(dig(self.raw, "spec", "nodeName", default=""))
+
+    @property
+    def phase(self) -> str:
+        return str(dig(self.raw, "status", "phase", default="Pending"))
+
+    @property
+    def containers(self) -> list[str]:
+        return [container["name"] for container in self.raw["spec"]["containers"]]
+
+    @property
+    def ready(self) -> bool:
+        return condition(self.raw, "Ready").get("status") == "True"
+
+    @property
+    def leaving(self) -> bool:
+        return self.gone or "deletionTimestamp" in self.raw["metadata"]
+
+    @property
+    def running(self) -> bool:
+        return self.phase == "Running" and not self.leaving and self.exit_code is None
+
+    @property
+    def exit_code(self) -> int | None:
+        code: int | None = dig(self._container, "terminated", "exitCode")
+        return code
+
+    @property
+    def _container(self) -> Json:
+        statuses = dig(self.raw, "status", "containerStatuses", default=[])
+        main = next((status for status in statuses if status["name"] == "main"), statuses[0] if statuses else {})
+        return main.get("state") or {}
+
+    def summary(self) -> tuple[str, Tone]:
+        if self.leaving:
+            return "gone" if self.gone else "terminating", "done"
+        if self.exit_code is not None:
+            return f"exited with {self.exit_code}", "bad" if self.exit_code else "done"
+        if self.phase == "Failed":
+            return f"failed: {dig(self.raw, 'status', 'reason', default='no reason given')}", "bad"
+        if self.running:
+            return f"running on {self.node}", "running"
+        if self.node:
+            return f"starting on {self.node}", "waiting"
+        return "refused" if condition(self.raw, "PodScheduled").get("status") == "False" else "pending", "waiting"
+
+    def trouble(self, who: str) -> Trouble | None:
+        """Why this pod will never run its script to the end, if its status says so."""
+        stuck = self._container.get("waiting") or self._container.get("terminated") or {}
+        said = f"{stuck.get('reason')}: {stuck.get('message', '')}"
+        if stuck.get("reason") in _IMAGE_TROUBLE:
+            image = self.raw["spec"]["containers"][0]["image"]
+            hint = "Set kubernetes.image to one that the nodes can pull, with kubernetes.pull_secrets if need be."
+            return Failed(f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint)
+        if stuck.get("reason") in _START_TROUBLE:
+            hint = "The image needs `sh`. Otherwise look at the node's container runtime."
+            return Failed(f"{who} cannot start on {self.node}: {said}", hint=hint)
+        reason, message = (dig(self.raw, "status", key, default="") for key in ("reason", "message"))
+        if self.phase != "Failed" or not reason:
+            return None
+        if reason.startswith("OutOf") or (reason == "UnexpectedAdmissionError" and "devices unavailable" in message):
+            return NoRoom(f"{self.node} had no room for {who}: {reason}: {message}")
+        return Failed(f"{who} failed on {self.node}: {reason}: {message}")
+
+
+class Pod:
+    """A pod of ours. Its `state` follows the cluster through the process's one watch."""
+
+    def __init__(self, cluster: "Kubernetes", thing: Thing, lane: str, manifest: Json) -> None:
+        self._cluster = cluster
+        self.thing = thing
+        self.name, self.namespace, self.lane = thing.name, thing.where, lane
+        self.state = PodState(manifest)
+        self.dismissed = False
+        """We have asked for it to go."""
+
+    def __str__(self) -> str:
+        return f"pod {self.lane}"
+
+    @property
+    def node(self) -> str:
+        return self.state.node
+
+    def observe(self, raw: Json, gone: bool) -> None:
+        self.state = PodState(raw, gone)
+        evidence.moment(self.lane, *self.state.summary())
+
+    def refresh(self) -> None:
+        """Ask the server itself. Before blaming anyone for a silence, this shows that the silence is real."""
+        raw = self._cluster.api.find(PODS, self.name, self.namespace)
+        self.observe(raw or self.state.raw, raw is None)
+
+    def wait_until_running(self) -> None:
+        self._wait("to run", lambda state: state.running or state.exit_code is not None, self._cluster.timeouts.start)
+        if not self.state.running:
+            raise Failed(f"{self} exited with {self.state.exit_code} on {self.node}: {self.log()[-500:].strip()}")
+
+    def wait_until_finished(self, within: float | None = None) -> Outcome:
+        """`within` is the time for the script itself, on top of the time that a pod may take to start."""
+        start = self._cluster.timeouts.start
+        self._wait("to start", lambda state: state.running or state.exit_code is not None, start)
+        self._wait("to finish", lambda state: state.exit_code is not None, within or start)
+        return Outcome(self.state.exit_code or 0, self.log())
+
+    def log(self) -> str:
+        query = {"container": "main", "limitBytes": str(LOG_LIMIT)}
+        return self._cluster.api.text(f"{PODS.path(self.namespace, self.name)}/log", query)
+
+    def delete(self) -> None:
+        """Remove the pod now, and see it gone."""
+        self._cluster.remove([self.thing])
+        self._cluster.run.ledger.strike([self.thing])
+
+    def events(self) -> list[str]:
+        """Its events, oldest first; none if we may not read them."""
+        try:
+            events = list(self._cluster.api.items(EVENTS, self.namespace, fields=f"involvedObject.name={self.name}"))
+        except Blocked:
+            return []
+        return [f"{event.get('reason')}: {event.get('message')}" for event in events]
+
+    def _look(self) -> PodState:
+        self._cluster.require_fresh()
+        state = self.state
+        if state.leaving:
+            raise Blocked(f"{self} was deleted by someone else")
+        if trouble := state.trouble(str(self)):
+            raise trouble
+        return state
+
+    def _wait(self, to: str, until: Callable[[PodState], bool], within: float) -> None:
+        def explain(_: PodState) -> Trouble:
+            self.refresh()
+            seen = "; ".join([self.state.summary()[0], *self.events()[-2:]])
+            hint = f"Look at the kubelet and the container runtime of {self.node}, or raise timeouts.start."
+            return waiting.TimedOut(f"waited {duration(within)} for {self} {to}; last seen: {seen}", hint=hint)
+
+        waiting.wait(
+            f"{self} {to}",
+            self._look,
+            until,
+            within=within,
+            seen=lambda state: state.summary()[0],
+            explain=explain,
+            pause=self._cluster.changes.pause,
+        )
