@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar, cast
 
 from filelock import FileLock, Timeout
@@ -28,6 +29,20 @@ class RunFolder:
         self.id = run_id
         self.path = state_folder() / "runs" / run_id
         self._alive: IO[bytes] | None = None
+
+    @classmethod
+    def dead(cls, site: str) -> "list[RunFolder]":
+        """The folders of this machine's ended runs on `site`."""
+        marks = (state_folder() / "runs").glob("*/site")
+        folders = [cls(mark.parent.name) for mark in marks if _read(mark) == site]
+        return [folder for folder in folders if folder.is_alive() is False]
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / "ledger.jsonl")
+
+    def belongs_to(self, site: str) -> None:
+        write_atomically(self.path / "site", site)
 
     def enter(self) -> None:
         """Create the folder if need be, and count this process as alive in it until it ends."""
@@ -59,10 +74,7 @@ class RunFolder:
 
     def stopped(self) -> str:
         """Why the run was stopped, or an empty string."""
-        try:
-            return (self.path / "stop").read_text(encoding="utf-8")
-        except FileNotFoundError:
-            return ""
+        return _read(self.path / "stop")
 
 
 class Run:
@@ -73,7 +85,7 @@ class Run:
         self.folder = folder
         self.profile = profile
         self.timeouts = profile.timeouts
-        self.ledger = Ledger(folder.path / "ledger.jsonl")
+        self.ledger = folder.ledger
         self.gpus = Allocator(folder.path / "gpus", budget=profile.gpu_budget, timeouts=profile.timeouts)
 
     def name(self, purpose: str, *, shared: bool = False) -> str:
@@ -114,6 +126,13 @@ class Run:
     def has_done(self, key: str) -> bool:
         """Whether `once` has an answer for `key`."""
         return (self.folder.path / f"once-{key}.json").exists()
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return ""
 
 
 def _try(lock: FileLock) -> bool:

@@ -1,6 +1,7 @@
 """`seatrial lab`: the local cluster."""
 
 import argparse
+from pathlib import Path
 
 import yaml
 
@@ -21,8 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
             verb.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
         return verb
 
-    add("up", _up, "start the lab and leave it running", parts=True)
-    add("down", _down, "stop the lab", parts=True)
+    for verb in (
+        add("up", _up, "start the lab and leave it running", parts=True),
+        add("down", _down, "stop the lab", parts=True),
+    ):
+        verb.add_argument("--on", choices=["kind", "minikube"], help="a cluster in Docker with real KAI, instead")
     add("status", _status, "show what is running").add_argument(
         "--profile", action="store_true", help="print the lab's profile instead"
     )
@@ -30,12 +34,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-v", "--verbose", action="store_true", help="say what each one does"
     )
     add("break", _break, "put a fault into the running lab").add_argument("fault")
+    prove = add("prove", _prove, "put each fault in, and show whether the suite catches and names it", parts=True)
+    prove.add_argument("-k", dest="pattern", default="", help="only faults whose name holds this")
+    prove.add_argument("--markdown", type=Path, metavar="FILE", help="also write the matrix as a table")
     add("mend", _mend, "take every fault out", parts=True)
 
 
 def main(args: argparse.Namespace) -> int:
     if unknown := set(args.parts) - set(PARTS):
         raise BadInput(f"the lab has no part {', '.join(sorted(unknown))}", hint=f"It has {', '.join(PARTS)}.")
+    if getattr(args, "on", None):
+        if args.parts:
+            raise BadInput("--on takes no parts")
+        from seatrial.lab import local_clusters
+
+        (local_clusters.up if args.verb == "up" else local_clusters.down)(args.on, console())
+        return 0
     return int(args.action(args) or 0)
 
 
@@ -69,6 +83,12 @@ def _faults(args: argparse.Namespace) -> None:
 def _break(args: argparse.Namespace) -> None:
     visiting.put_in(args.fault)
     print(f"The lab now has the fault {args.fault}. `seatrial lab mend` takes it out.")
+
+
+def _prove(args: argparse.Namespace) -> int:
+    from seatrial.lab import matrix
+
+    return matrix.prove_all(args.parts, args.pattern, args.markdown, console())
 
 
 def _mend(args: argparse.Namespace) -> None:

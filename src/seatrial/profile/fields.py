@@ -56,11 +56,12 @@ def _secret(value: SecretStr) -> SecretStr:
     return SecretStr(value.get_secret_value().strip())
 
 
-def _typed(value: Any) -> Any:
+def typed(value: Any) -> Any:
+    """Plain data, in which unquoted numbers, `true` and `false` have their types."""
     if isinstance(value, dict):
-        return {str(key): _typed(item) for key, item in value.items()}
+        return {str(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_typed(item) for item in value]
+        return [typed(item) for item in value]
     if isinstance(value, Text) and value.plain:
         if value in ("true", "false"):
             return value == "true"
@@ -104,7 +105,7 @@ HttpUrl = Annotated[str, address("http", "https", example="http://host.example:8
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 Word = Annotated[str, Field(min_length=1)]
 
-FreeForm = Annotated[dict[str, Any], BeforeValidator(_typed)]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(typed)]
 """A mapping handed on as JSON, in which unquoted numbers, `true` and `false` keep their types."""
 
 

@@ -77,7 +77,7 @@ def read_setting(setting: str) -> dict[str, Any]:
 
 def _with_settings(data: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
     for setting in settings:
-        data = _merge(data, read_setting(setting))
+        data = merge(data, read_setting(setting))
     return {key: {} if value is None and key in TITLES else _expand(value, (key,)) for key, value in data.items()}
 
 
@@ -96,15 +96,25 @@ def _read_with_parents(path: Path, children: list[Path]) -> dict[str, Any]:
         raise BadInput(f"{parent.origin.label}: extends: {error.reason}", hint=error.hint) from None
     inherited = _read_with_parents(file, [*children, path])
     inherited.pop("name", None)  # a report must not carry another site's name
-    return _merge(inherited, data)
+    return merge(inherited, data)
 
 
-def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def escaped(value: Any) -> Any:
+    """Data from a cluster, made safe to write into a profile: no `${` in it will be expanded."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [escaped(item) for item in value]
+    return value.replace("${", "$${") if isinstance(value, str) else value
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`over` on top of `base`: mappings merge key by key, and anything else replaces."""
     merged = {key: value for key, value in base.items() if key not in over}
     for key, value in over.items():
         old = base.get(key)
         if isinstance(old, dict) and (isinstance(value, dict) or (value is None and key in TITLES)):
-            value = _merge(old, value or {})
+            value = merge(old, value or {})
         merged[key] = value  # under the newer key, which knows its origin
     return {key: merged[key] for key in sorted(merged, key=[*base, *over].index)}
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+WORKERS ?= 6
+
+.PHONY: demo test lint types docs prove soak kills bench
+
+demo: $(VENV)/.ready
+	$(BIN)/pytest --site lab -n $(WORKERS)
+
+test: $(VENV)/.ready
+	$(BIN)/pytest tests $(ARGS)
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+types: $(VENV)/.ready
+	PATH="$(BIN):$$PATH" bash .ci/types
+
+docs: $(VENV)/.ready
+	$(BIN)/python docs/generate.py
+
+prove: $(VENV)/.ready
+	$(BIN)/seatrial lab prove $(ARGS)
+
+soak: $(VENV)/.ready
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+kills: $(VENV)/.ready
+	$(BIN)/python -m benchmarks.kills $(ARGS)
+
+bench: $(VENV)/.ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.ready: pyproject.toml setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "seatrial needs Python 3.11 or later; set PYTHON=")'
+	@echo "Setting up $(VENV); this takes a minute or two, once."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV) || { echo "Python's venv module is needed (Debian: python3-venv)"; exit 1; }
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@

@@ -1,0 +1,66 @@
+"""`seatrial doctor`: is this site ready to be checked? Creates nothing."""
+
+import argparse
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from seatrial import cleanup, waiting
+from seatrial.cli import add_site_options
+from seatrial.cli.connecting import visited
+from seatrial.errors import Trouble
+from seatrial.profile import Profile
+from seatrial.reports.terminal import console
+from seatrial.sites import Site
+from seatrial.systems import TITLES, Finding, Systems
+from seatrial.text import plural, printable
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_site_options(parser)
+    parser.epilog = "Exits 0 if a run can go ahead, 1 if there is a problem, 4 if the profile is wrong."
+
+
+def main(args: argparse.Namespace) -> int:
+    with visited(Site.choose(args.site, args.set)) as systems:
+        profile = systems.run.profile
+        examined = waiting.side_by_side(lambda name: list(_examine(systems, name)), profile.systems)
+    sections = {"Profile": list(_examine_profile(profile))}
+    sections |= {TITLES[name]: findings for name, findings in zip(profile.systems, examined, strict=True)}
+
+    out = console()
+    for title, findings in sections.items():
+        out.print(title, style="bold")
+        for finding in findings:
+            out.print(Text.assemble((f"  {finding.level:8}", _STYLES[finding.level]), printable(finding.text)))
+            if finding.remedy:
+                out.print(f"{'':10}Remedy: {printable(finding.remedy)}")
+    levels = [finding.level for findings in sections.values() for finding in findings]
+    out.print(f"{plural(levels.count('problem'), 'problem')}, {plural(levels.count('warning'), 'warning')}.")
+    return 1 if "problem" in levels else 0
+
+
+def _examine_profile(profile: Profile) -> Iterator[Finding]:
+    yield Finding("ok", f"{profile.name} is valid, and declares {', '.join(profile.systems)}")
+    if profile.disruptive:
+        remedy = "Remove `disruptive: true` if others are using the cluster."
+        yield Finding("warning", "checks that may evict other people's work will run", remedy)
+    for waiver in profile.waivers:
+        if waiver.expired:
+            yield Finding(
+                "warning", f"the waiver for {waiver.check} expired on {waiver.expires}", "Renew or remove it."
+            )
+
+
+def _examine(systems: Systems, name: str) -> Iterator[Finding]:
+    try:
+        info = systems.preflight(name)
+        about = [info.version, *(f"{key}: {fact}" for key, fact in info.facts.items())]
+        yield Finding("ok", "; ".join(filter(None, ["reached, and our credentials are accepted", *about])))
+        yield from systems[name].examine()
+        if litter := [thing for thing in systems[name].leftovers() if cleanup.judge(thing)[0]]:
+            yield Finding("warning", f"earlier runs left {plural(len(litter), 'object')}", "Run `seatrial clean`.")
+    except Trouble as trouble:
+        yield Finding("problem", trouble.reason, trouble.hint or f"Check the profile's {name} section, and the system.")

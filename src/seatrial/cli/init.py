@@ -1,0 +1,113 @@
+"""`seatrial init`: look at the systems that the options name, and write a profile that runs as it is."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from seatrial import redaction, waiting
+from seatrial.cli.connecting import connected
+from seatrial.errors import BadInput, Failed, Trouble
+from seatrial.files import write_atomically
+from seatrial.profile import Profile, parse_profile
+from seatrial.profile.loading import escaped, merge, read_setting
+from seatrial.profile.reference import json_schema
+from seatrial.profile.writing import commented_yaml
+from seatrial.systems import TITLES, Systems
+from seatrial.text import printable
+
+SCHEMA_FILE = "profile.schema.json"
+OPTIONS = {
+    "--ray-dashboard": ("ray.dashboard", "URL"),
+    "--ray-client": ("ray.client", "URL"),
+    "--ray-token-file": ("ray.token_file", "FILE"),
+    "--queue": ("queue.url", "URL"),
+    "--queue-token-file": ("queue.token_file", "FILE"),
+    "--kubeconfig": ("kubernetes.kubeconfig", "FILE"),
+    "--context": ("kubernetes.context", "NAME"),
+    "--image": ("kubernetes.image", "IMAGE"),
+    "--lsf-host": ("lsf.host", "HOST"),
+    "--lsf-profile": ("lsf.profile", "PATH"),
+    "--slurm-host": ("slurm.host", "HOST"),
+    "--slurm-profile": ("slurm.profile", "PATH"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", default="site", help="the site's name (default: %(default)s)")
+    for option, (key, kind) in OPTIONS.items():
+        parser.add_argument(option, dest=key, metavar=kind, help=f"sets {key}")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set any other profile key")
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: profiles/NAME.yaml; - for standard output")
+    parser.add_argument("--force", action="store_true", help="replace the file if it exists")
+    parser.epilog = "KAI is looked for on the Kubernetes cluster. $RAY_AUTH_TOKEN is used if set, and never written."
+
+
+def main(args: argparse.Namespace) -> int:
+    path = Path(args.output or f"profiles/{args.name}.yaml")
+    if args.output != "-" and path.exists() and not args.force:
+        raise BadInput(f"{path} exists", hint="Give another name, --output, or --force.")
+    given = _given(args)
+    guess_kai = "kubernetes" in given and "kai" not in given
+    trial = parse_profile(merge({"kai": {}} if guess_kai else {}, given), source="the command line")
+    with connected(trial) as systems:
+        found = _survey(systems, optional={"kai"} if guess_kai else set())
+    data = merge(escaped(found), _anchored(given, trial))
+    text = commented_yaml(data)
+    parse_profile(data, source="the surveyed profile")
+    if redaction.redact(text) != text:
+        raise BadInput("the profile would hold a secret", hint="Give it as '${VARIABLE}', quoted, or in a token file.")
+    if args.output == "-":
+        print(text, end="")
+        return 0
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path.with_name(SCHEMA_FILE), json.dumps(json_schema(), indent=1) + "\n")
+        write_atomically(path, f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    print(f"Wrote {path}. Read the inventory in it: what is missing now will not be missed later.")
+    print(f"Next: seatrial doctor --site {path if args.output else args.name}")
+    return 0
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    settings = [f"{key}={vars(args)[key]}" for key, _ in OPTIONS.values() if vars(args)[key] is not None]
+    data: dict[str, Any] = {"name": args.name}
+    for setting in (*settings, *args.set):
+        data = merge(data, read_setting(setting))
+    if not set(data) & set(TITLES):
+        raise BadInput("no system is named", hint="For example: seatrial init staging --kubeconfig FILE --context NAME")
+    ray = data.get("ray")
+    if isinstance(ray, dict) and os.environ.get("RAY_AUTH_TOKEN") and not {"token", "token_file"} & set(ray):
+        data = merge(data, read_setting("ray.token=${RAY_AUTH_TOKEN}"))
+    return data
+
+
+def _survey(systems: Systems, optional: set[str]) -> dict[str, Any]:
+    def look(name: str) -> dict[str, Any] | Trouble:
+        try:
+            info = systems.preflight(name)
+            marks = {key: True for key in ("stand_in", "simulated_gpus") if getattr(info, key)}
+            print(f"{TITLES[name]}: found {info.version}".strip(), file=sys.stderr)
+            return systems[name].survey() | marks
+        except Trouble as trouble:
+            return trouble
+
+    names = systems.run.profile.systems
+    answers = dict(zip(names, waiting.side_by_side(look, names), strict=True))
+    troubles = {name: answer for name, answer in answers.items() if isinstance(answer, Trouble)}
+    if failed := [f"{TITLES[n]}: {t.reason} {t.hint}".strip() for n, t in troubles.items() if n not in optional]:
+        raise Failed(printable("\n".join(failed)), hint="No profile was written.")
+    for name, trouble in troubles.items():
+        print(printable(f"{TITLES[name]}: left out: {trouble.reason}"), file=sys.stderr)
+    return {name: answer for name, answer in answers.items() if name not in troubles}
+
+
+def _anchored(given: Any, parsed: Profile | Any) -> Any:
+    """`given` with relative paths made absolute, since the profile will be read from another folder."""
+    if isinstance(given, dict):
+        return {key: _anchored(value, getattr(parsed, key, None)) for key, value in given.items()}
+    return str(parsed) if isinstance(parsed, Path) and not given.startswith(("~", "$")) else given
