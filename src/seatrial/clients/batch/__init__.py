@@ -1,0 +1,23 @@
+"""What LSF and Slurm share. A scheduler's own client supplies a `Scheduler` and a `BatchSystem`."""
+
+from seatrial.clients.batch.heartbeat import Heartbeat
+from seatrial.clients.batch.jobs import Jobs
+from seatrial.clients.batch.model import Job, JobSpec, Node, Outcome, Phase, Status
+from seatrial.clients.batch.scheduler import Scheduler
+from seatrial.clients.batch.sweep import Sweep, reach_each_node
+from seatrial.clients.batch.system import BatchSystem
+
+__all__ = [
+    "BatchSystem",
+    "Heartbeat",
+    "Job",
+    "JobSpec",
+    "Jobs",
+    "Node",
+    "Outcome",
+    "Phase",
+    "Scheduler",
+    "Status",
+    "Sweep",
+    "reach_each_node",
+]

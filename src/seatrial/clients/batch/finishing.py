@@ -1,0 +1,115 @@
+"""Follows jobs to their end and fetches their output, with one status command for all of them at each look."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from seatrial import waiting
+from seatrial.clients.batch import scripts
+from seatrial.clients.batch.model import UNLISTED, Job, Outcome
+from seatrial.errors import Failed, Transient, Trouble, Unreachable
+from seatrial.text import duration, listing, plural
+
+if TYPE_CHECKING:
+    from seatrial.clients.batch.jobs import Jobs
+
+PER_TRIP = 100
+
+
+class NotShared(Failed):
+    """A job left no trace in its work folder."""
+
+
+class Finishing:
+    """Each job has `patience` to start, `limit` to run, and `timeouts.react` to be accounted for after that."""
+
+    def __init__(self, owner: "Jobs", jobs: Sequence[Job], *, patience: float, limit: float) -> None:
+        self._owner = owner
+        self._system = owner.system
+        self._timeouts = owner.system.run.timeouts
+        self._jobs = jobs
+        self._patience = patience
+        self._limit = limit
+        self._answered = time.monotonic()
+        self._since: dict[Job, tuple[str, float]] = {}
+        self._settled: dict[Job, Outcome | Trouble] = {}
+
+    def wait(self) -> list[Outcome | Trouble]:
+        what = str(self._jobs[0]) if len(self._jobs) == 1 else plural(len(self._jobs), "job")
+        waiting.wait(
+            f"{what} to finish",
+            self._look,
+            lambda left: not left,
+            within=self._timeouts.check,
+            seen=lambda _: listing(f"{n} {s}" for s, n in Counter(job.status.state for job in self._jobs).items()),
+            shortest_pause=0.1,
+        )
+        return [self._settled[job] for job in self._jobs]
+
+    def _left(self) -> list[Job]:
+        return [job for job in self._jobs if job not in self._settled]
+
+    def _look(self) -> list[Job]:
+        try:
+            self._owner.look([job for job in self._left() if not job.status.ended])
+            over = [job for job in self._left() if job.status.ended or job.status is UNLISTED]
+            for at in range(0, len(over), PER_TRIP):
+                self._collect(over[at : at + PER_TRIP])
+            self._judge_the_slow([job for job in self._left() if job not in over])
+        except Transient as error:
+            if time.monotonic() - self._answered > self._timeouts.react:
+                raise Unreachable(error.reason, hint=error.hint) from error
+            raise
+        self._answered = time.monotonic()
+        return self._left()
+
+    def _lasted(self, job: Job, stage: str) -> float:
+        """For how long `job` has been at this stage."""
+        if self._since.get(job, ("", 0))[0] != stage:
+            self._since[job] = (stage, time.monotonic())
+        return time.monotonic() - self._since[job][1]
+
+    def _judge_the_slow(self, jobs: Sequence[Job]) -> None:
+        waiters = []
+        for job in jobs:
+            if job.status.phase in ("pending", "held"):
+                if self._lasted(job, "waiting") >= self._patience:
+                    waiters.append(job)
+            elif self._lasted(job, "started") >= self._limit:
+                self._settled[job] = Failed(f"{job} did not finish within {duration(self._limit)}: it is {job.status}")
+        self._settled.update(zip(waiters, self._owner.why_waiting(waiters, self._patience), strict=True))
+
+    def _collect(self, jobs: Sequence[Job]) -> None:
+        # Listing a folder makes an NFS client forget that a file was not there.
+        refresh = f"ls {shlex.join({job.folder for job in jobs})} >/dev/null"
+        reads = [scripts.reading(path) for job in jobs for path in (job.stdout_path, job.stderr_path)]
+        texts = [result.stdout for result in self._system.shell.run_all([refresh, *reads], what="reading output")[1:]]
+        for job, stdout, stderr in zip(jobs, texts[::2], texts[1::2], strict=True):
+            outcome = scripts.outcome(job, stdout, stderr)
+            unlisted = job.status is UNLISTED
+            lasted = self._lasted(job, "unlisted" if unlisted else "ended")
+            # One listing may miss a job; and the output of one that failed is not going to be completed.
+            hopeless = job.status.phase == "failed" and bool(stdout or stderr) and not outcome
+            if lasted >= (self._timeouts.retry if hopeless or outcome else self._timeouts.react):
+                self._settled[job] = outcome or self._without_output(job, stdout, stderr)
+            elif outcome and not unlisted:
+                self._settled[job] = outcome
+
+    def _without_output(self, job: Job, stdout: str, stderr: str) -> Failed:
+        title = self._system.scheduler.title
+        if job.status is UNLISTED:
+            return Failed(f"{title} accepted {job} and no longer lists it, and it was not seen to finish")
+        words = f"; its last words: {stderr.strip()[-400:]}" if stderr.strip() else ""
+        if scripts.has_begun(job, stdout):
+            return Failed(f"{job} is {job.status}, but its script did not run to the end{words}")
+        if (stdout or stderr) and "does not see" not in stderr:
+            return Failed(f"{job} is {job.status}, but its script never ran{words}")
+        if not job.status.node:
+            return Failed(f"{job} is {job.status} without having started on any node")
+        return NotShared(
+            f"{job} is {job.status} and left no output in {job.folder}: "
+            f"the work folder is not shared with {job.status.node}, or the job could not be started there",
+            hint=self._system.folders.hint,
+        )

@@ -1,0 +1,222 @@
+"""The jobs of one check: submit them, watch them, read what they wrote."""
+
+import itertools
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from seatrial import evidence, waiting
+from seatrial.clients.batch import scripts, submitting
+from seatrial.clients.batch.finishing import Finishing, NotShared
+from seatrial.clients.batch.model import UNLISTED, Job, JobSpec, Outcome, Phase, Status
+from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.files import write_atomically
+from seatrial.ledger import Thing
+from seatrial.records import Tone
+from seatrial.text import duration, listing, plural, printable
+
+if TYPE_CHECKING:
+    from seatrial.clients.batch.system import BatchSystem
+
+T = TypeVar("T")
+
+MOST_LANES = 24
+_TONES: dict[Phase, Tone] = {
+    "pending": "waiting",
+    "held": "paused",
+    "running": "running",
+    "suspended": "paused",
+    "done": "done",
+    "failed": "bad",
+    "unknown": "bad",
+}
+
+
+class Jobs:
+    """They share one work folder, which is made with the first of them. Safe to use from several threads."""
+
+    def __init__(self, system: "BatchSystem") -> None:
+        self.system = system
+        self._run = system.run
+        self._folder = ""
+        self._lock = threading.Lock()
+        self._numbers = itertools.count(1)
+        self._all: list[Job] = []
+
+    @property
+    def folder(self) -> str:
+        with self._lock:
+            if not self._folder:
+                self._folder = self.system.folders.new()
+                evidence.on_failure(self._attach_details)
+            return self._folder
+
+    def run(self, spec: JobSpec) -> Outcome:
+        """Submit a job and see its script end, with whatever exit code."""
+        return self.finish([self.submit(spec)])[0]
+
+    def submit(self, spec: JobSpec) -> Job:
+        return self.submit_all([spec])[0]
+
+    def submit_all(self, specs: Sequence[JobSpec]) -> list[Job]:
+        """Submit in order, in one round trip. Raises the first refusal."""
+        jobs, refused = self._submit(specs)
+        for refusal in refused.values():
+            raise refusal
+        return jobs
+
+    def finish(self, jobs: Sequence[Job], *, limit: float | None = None) -> list[Outcome]:
+        """See each job's script end. `limit` is for running, and is `timeouts.start` by default.
+
+        Raises:
+            Blocked: a job waited too long behind other people's work.
+            Failed: a job did not start for another reason, did not end, or left no output.
+        """
+        results = self.settle(jobs, limit=limit)
+        troubles = {job: result for job, result in zip(jobs, results, strict=True) if isinstance(result, Trouble)}
+        for job, trouble in sorted(troubles.items(), key=lambda item: isinstance(item[1], Blocked)):
+            if isinstance(trouble, NotShared) and not job.spec.node:
+                write_atomically(self._flag("unshared"), printable(trouble.reason))
+            raise trouble
+        return [result for result in results if isinstance(result, Outcome)]
+
+    def settle(
+        self, jobs: Sequence[Job], *, patience: float | None = None, limit: float | None = None
+    ) -> list[Outcome | Trouble]:
+        """As `finish`, but with each job's trouble in place of its outcome. `patience` is for starting."""
+        if not jobs:
+            return []
+        patience, limit = patience or self._patience(), limit or self._run.timeouts.start
+        return Finishing(self, jobs, patience=patience, limit=limit).wait()
+
+    def attempt(
+        self, specs: Sequence[JobSpec], *, patience: float | None = None, limit: float | None = None
+    ) -> list[Outcome | Trouble]:
+        """For sweeps: submit and `settle`. A refusal is that job's trouble, and a job that never started is removed."""
+        jobs, refused = self._submit(specs)
+        accepted = [job for job in jobs if job not in refused]
+        results = self.settle(accepted, patience=patience or self.system.section.node_patience, limit=limit)
+        self.discard([job for job in accepted if job.status.phase in ("pending", "held")])
+        settled: dict[Job, Outcome | Trouble] = {**dict(zip(accepted, results, strict=True)), **refused}
+        return [settled[job] for job in jobs]
+
+    def wait_until_running(self, job: Job) -> Status:
+        """Wait, behind other people's work if need be, for a job that is meant to run for a while."""
+        patience = self._patience()
+
+        def running(status: Status) -> bool:
+            if status.ended:
+                raise Failed(f"{self.finish([job])[0]}, when it should have kept running")
+            return status.phase == "running"
+
+        def explain(status: Status) -> Trouble | None:
+            return self.why_waiting([job], patience)[0] if status.phase in ("pending", "held") else None
+
+        status = self.watch(f"{job} to start", lambda: self.look([job])[0], running, within=patience, explain=explain)
+        self.measure_start(job)
+        return status
+
+    def wait_for(self, job: Job, *phases: Phase, after: str = "", within: float | None = None) -> Status:
+        """Wait for the scheduler to act on a job, as it should `after` some command. Any other end fails at once."""
+        what = f"{job} to be {' or '.join(phases)}" + (f" after {after}" if after else "")
+
+        def there(status: Status) -> bool:
+            if status.ended and status.phase not in phases:
+                raise Failed(f"waited for {what}, and it ended as {status}")
+            return status.phase in phases
+
+        return self.watch(what, lambda: self.look([job])[0], there, within=within)
+
+    def watch(
+        self,
+        what: str,
+        look: Callable[[], T],
+        until: Callable[[T], object] = bool,
+        *,
+        within: float | None = None,
+        seen: Callable[[T], str] = str,
+        explain: Callable[[T], Trouble | None] | None = None,
+        hint: str = "",
+    ) -> T:
+        """`waiting.wait` at a pace that suits a scheduler, within `timeouts.react` by default."""
+        within = within or self._run.timeouts.react
+        return waiting.wait(what, look, until, within=within, seen=seen, explain=explain, hint=hint, shortest_pause=0.1)
+
+    def look(self, jobs: Sequence[Job]) -> list[Status]:
+        """Ask once how `jobs` are, and note it in each one's `status`. May raise `Transient`."""
+        listed = self.system.scheduler.statuses(jobs) if jobs else {}
+        drawn = self._all[:MOST_LANES]
+        for job in jobs:
+            status = job.status = listed.get(job.id, UNLISTED)
+            if job.started is None and status.phase in ("running", "suspended", "done"):
+                job.started = time.monotonic()
+            if status.ended and job.sole:
+                self.system.seen_ended.add(job.name)
+            if status is not UNLISTED and any(job.name == other.name for other in drawn):
+                evidence.moment(f"{job.spec.purpose} {job.id}", status.state, _TONES[status.phase])
+        return [job.status for job in jobs]
+
+    def why_waiting(self, jobs: Sequence[Job], waited: float) -> list[Trouble]:
+        """The scheduler's reasons for jobs that we have given up on."""
+        if not jobs:
+            return []
+        if waited >= self._run.timeouts.pending and not all(job.spec.node or job.spec.gpus for job in jobs):
+            self._flag("slow").touch()
+        return self.system.patiently(lambda: self.system.scheduler.why_waiting(jobs, duration(waited)))
+
+    def measure_start(self, job: Job) -> None:
+        if job.started is not None:
+            evidence.measure("submit to start", round(job.started - job.submitted, 2), "s")
+
+    def read(self, path: str) -> str:
+        """A file's text, or nothing if it is not there yet. A relative path starts at the work folder."""
+        path = path if path.startswith("/") else f"{self.folder}/{path}"
+        return self.system.shell.run(scripts.reading(path), what="reading a job's file").stdout
+
+    def discard(self, jobs: Sequence[Job]) -> None:
+        """Remove jobs now rather than at the end of the check."""
+        if things := [Thing(self.system.name, "job", job.name) for job in jobs]:
+            self.system.remove(things)
+            self._run.ledger.strike(things)
+
+    def _submit(self, specs: Sequence[JobSpec]) -> tuple[list[Job], dict[Job, Trouble]]:
+        if self._flag("unshared").exists():
+            reason = self._flag("unshared").read_text(encoding="utf-8")
+            raise Blocked(f"an earlier job showed that none can report back: {reason}", hint=self.system.folders.hint)
+        if not specs:
+            return [], {}
+        jobs = [self._new(spec) for spec in specs]
+        with evidence.step(f"Submit {jobs[0] if len(jobs) == 1 else plural(len(jobs), 'job')}") as step:
+            refused = submitting.submit(self.system, jobs)
+            step.detail = listing(refused[job].reason if job in refused else str(job) for job in jobs)
+        return jobs, refused
+
+    def _new(self, spec: JobSpec) -> Job:
+        stem = f"{self.folder}/{next(self._numbers)}"
+        name = self._run.ledger.record(Thing(self.system.name, "job", self._run.name(spec.purpose))).name
+        minutes = math.ceil((spec.time_limit or self.system.section.time_limit) / 60)
+        job = Job(spec, name, stem, minutes, (10_000 + secrets.randbelow(30_000), 10_000 + secrets.randbelow(30_000)))
+        self._all.append(job)
+        return job
+
+    def _patience(self) -> float:
+        """Once one job has waited in vain, the run's later ones wait only briefly."""
+        timeouts = self._run.timeouts
+        return min(timeouts.pending, timeouts.react) if self._flag("slow").exists() else timeouts.pending
+
+    def _flag(self, name: str) -> Path:
+        return self._run.folder.path / f"{self.system.name}-{name}"
+
+    def _attach_details(self) -> None:
+        jobs = sorted((job for job in self._all if job.id), key=lambda job: job.status.phase == "done")[:4]
+        if not jobs:
+            return
+        evidence.attach(f"{self.system.scheduler.title}'s account", self.system.scheduler.details(jobs))
+        paths = [path for job in jobs for path in (job.stdout_path, job.stderr_path)]
+        for path, result in zip(paths, self.system.shell.run_all([scripts.reading(p) for p in paths]), strict=True):
+            if result.stdout:
+                evidence.attach(path, result.stdout)

@@ -1,0 +1,154 @@
+"""Jobs and nodes, in terms that fit any batch scheduler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """What to run.
+
+    Attributes:
+        purpose: a short word; it ends the job's name, and names it in messages.
+        script: POSIX shell text. It starts in the check's work folder.
+        node: the only node that may run it.
+        queue: a queue or partition other than the profile's.
+        args: more arguments for the submit command.
+        variables: shell variables to export to the script.
+        files: written into the work folder first, by name.
+        wrapped: whether it runs under the profile's `wrapper`.
+        time_limit: seconds, instead of the profile's.
+    """
+
+    purpose: str
+    script: str = ":"
+    node: str | None = None
+    gpus: int = 0
+    queue: str | None = None
+    args: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
+    wrapped: bool = True
+    time_limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    """A job as the scheduler lists it. `state` is the scheduler's own word; one that we do not know is `unknown`."""
+
+    id: str
+    state: str
+    phase: Phase
+    name: str = ""
+    node: str = ""
+    queue: str = ""
+    reason: str = ""
+    exit_code: int | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("done", "failed")
+
+    def __str__(self) -> str:
+        return self.state + (f" on {self.node}" if self.node else "") + (f" ({self.reason})" if self.reason else "")
+
+
+UNLISTED = Status("", "not listed", "unknown")
+
+
+@dataclass(eq=False)
+class Job:
+    """A submitted job. Its files are `stem` plus a suffix; `status` is what the last look showed."""
+
+    spec: JobSpec
+    name: str
+    stem: str
+    minutes: int
+    factors: tuple[int, int]
+    id: str = ""
+    status: Status = UNLISTED
+    submitted: float = 0.0
+    started: float | None = None
+    sole: bool = True
+    """Nothing else has its name. Not so for a task of an array, or after a submission that gave no id."""
+
+    @property
+    def folder(self) -> str:
+        return self.stem.rpartition("/")[0]
+
+    @property
+    def stdout_path(self) -> str:
+        return f"{self.stem}.out"
+
+    @property
+    def stderr_path(self) -> str:
+        return f"{self.stem}.err"
+
+    @property
+    def marker(self) -> str:
+        """Text that only running the job produces. A scheduler's report repeats the script, which lacks it."""
+        return f"seatrial-{self.factors[0] * self.factors[1]}"
+
+    def task(self, task_id: str, index: int) -> "Job":
+        """One task of this job, which was submitted as an array whose output goes to `stem.INDEX.out` and `.err`."""
+        return replace(self, id=task_id, stem=f"{self.stem}.{index}", sole=False)
+
+    def __str__(self) -> str:
+        return f"job {self.id} ({self.spec.purpose})" if self.id else f"the {self.spec.purpose} job"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A job whose script ran to its end. `exit_code` and `node` are the job's own word; `status` the scheduler's."""
+
+    job: Job
+    status: Status
+    exit_code: int
+    node: str
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and self.status.phase != "failed"
+
+    def __str__(self) -> str:
+        words = (self.stderr.strip() or self.stdout.strip())[-400:]
+        ending = f"{self.job} exited with code {self.exit_code} on {self.node} and is {self.status.state}"
+        return ending + (f": {words}" if words else "")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node as the scheduler lists it.
+
+    Attributes:
+        condition: `up` takes jobs, if only after those that fill it; `closed` is out of use on purpose, or out of
+            reach of the profile's queues; `down` is broken.
+        reason: why it is not `up`.
+        free_gpus: the cards that nobody outside this run holds.
+        queue: the queue or partition through which to reach it, if not the profile's.
+    """
+
+    name: str
+    state: str
+    condition: Literal["up", "closed", "down"]
+    reason: str = ""
+    busy: bool = False
+    gpus: int = 0
+    free_gpus: int = 0
+    queue: str | None = None
+
+    @property
+    def usable(self) -> bool:
+        return self.condition == "up"
+
+    @property
+    def why(self) -> str:
+        return self.state + (f" ({self.reason})" if self.reason else "")
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.why}"

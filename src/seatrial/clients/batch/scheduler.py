@@ -1,0 +1,70 @@
+"""What the shared layer asks of one scheduler's commands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from seatrial.clients.batch.model import Job, Node, Status
+from seatrial.clients.shell import Command, Result, Shell
+from seatrial.errors import Trouble
+
+
+class Scheduler(ABC):
+    """Each method asks once, and raises `Transient` if asking again may help."""
+
+    title: ClassVar[str]
+    programs: ClassVar[tuple[str, ...]]
+    """What must be on the login host's PATH."""
+    node_variable: ClassVar[str]
+    """The variable in which a job finds the scheduler's name for its node."""
+
+    def __init__(self, shell: Shell) -> None:
+        self.shell = shell
+
+    @abstractmethod
+    def submit_command(self, job: Job) -> Command:
+        """Submits the script on its standard input, with the job's name, time limit, output paths and `spec`."""
+
+    @abstractmethod
+    def submitted_id(self, job: Job, result: Result) -> str:
+        """The new job's id.
+
+        Raises:
+            Transient: there is no telling whether the job exists. It is then looked for by name.
+            Trouble: the job was refused.
+        """
+
+    @abstractmethod
+    def statuses(self, jobs: Sequence[Job]) -> Mapping[str, Status]:
+        """By id, with one command, finished jobs included. Jobs that are not listed are left out."""
+
+    @abstractmethod
+    def named(self, name: str) -> list[Status]:
+        """Our user's jobs of this name, finished ones included."""
+
+    @abstractmethod
+    def unfinished(self) -> list[Status]:
+        """Our user's unfinished jobs, with their names; at least those whose names start with `seatrial-`."""
+
+    @abstractmethod
+    def cancel(self, names: Sequence[str]) -> None:
+        """Ask for the end of our user's jobs of these names. There may be none."""
+
+    def cancel_again(self, survivors: Sequence[Status]) -> None:
+        """These are still listed some time after `cancel`."""
+        self.cancel(list(dict.fromkeys(status.name for status in survivors)))
+
+    @abstractmethod
+    def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
+        """For each job that has not started in `waited`, the scheduler's reason.
+
+        `Blocked` where other people's work is or may be in its way; `Failed` where nothing is.
+        """
+
+    @abstractmethod
+    def details(self, jobs: Sequence[Job]) -> str:
+        """The scheduler's long account of jobs, as evidence."""
+
+    @abstractmethod
+    def nodes(self) -> list[Node]:
+        """Every node, with its GPUs."""

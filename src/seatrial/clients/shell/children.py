@@ -1,0 +1,104 @@
+"""Local processes that have a deadline, cannot prompt, and end when this process does, however it ends."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import IO
+
+MOST_OUTPUT = 256 * 2**20
+
+# The tether is a pipe that only we can write to. When it closes, the watcher ends the process group. A shell can name
+# only descriptors 0 to 9, so the tether arrives as 2, and errors go to a file that is named by its descriptor's path.
+_TETHERED = """exec 3<&2 2>>/dev/fd/{errors}
+(read -r _ <&3; {afterwards}; kill -s KILL 0) >/dev/null 2>&1 &
+exec 3<&-
+{line}"""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """`status` is None if the deadline came first."""
+
+    status: int | None
+    stdout: bytes
+    stderr: bytes
+
+
+class Child:
+    """A shell line in a session of its own. Its streams are files, so no grandchild can hold up a read."""
+
+    def __init__(self, line: str, env: Mapping[str, str], *, stdin: bytes = b"", afterwards: str = ":") -> None:
+        with contextlib.ExitStack() as stack:
+            given, self._out, self._err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            given.write(stdin)
+            given.seek(0)
+            watched, self._tether = os.pipe()
+            stack.callback(os.close, self._tether)
+            try:
+                script = _TETHERED.format(errors=self._err.fileno(), afterwards=afterwards, line=line)
+                self._process = subprocess.Popen(
+                    ["/bin/sh", "-c", script],
+                    stdin=given,
+                    stdout=self._out,
+                    stderr=watched,
+                    env=env,
+                    pass_fds=[self._err.fileno()],
+                    start_new_session=True,
+                )
+            finally:
+                os.close(watched)
+            self._resources = stack.pop_all()
+        self._late = False
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def errors(self) -> str:
+        return _read(self._err).decode(errors="replace")
+
+    def wait(self, limit: float, *, see_through: bool = False) -> Ended:
+        """Wait for the end, and close. With `see_through`, even an interruption waits for the end or the deadline."""
+        timer = threading.Timer(limit, self._give_up)
+        timer.daemon = True
+        try:
+            timer.start()
+            try:
+                status = self._process.wait()
+            except BaseException:
+                if see_through:
+                    self._process.wait()
+                raise
+            return Ended(None if self._late else status, _read(self._out), _read(self._err))
+        finally:
+            timer.cancel()
+            self.close()
+
+    def close(self) -> None:
+        self._kill()
+        self._process.wait()
+        self._resources.close()
+
+    def _give_up(self) -> None:
+        self._late = True
+        self._kill()
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            import psutil
+
+            # On a local host, `timeout` and what it runs are in a process group of their own.
+            with contextlib.suppress(psutil.Error):
+                for descendant in psutil.Process(self._process.pid).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        descendant.kill()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def _read(file: IO[bytes]) -> bytes:
+    return os.pread(file.fileno(), min(os.fstat(file.fileno()).st_size, MOST_OUTPUT), 0)
