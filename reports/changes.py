@@ -1,0 +1,194 @@
+"""What is new in a run. Each thing is held against the last run that looked at it, which may not be the last run."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from statistics import median
+
+from seatrial.records import CheckRecord, Measurement
+from seatrial.reports.past import Past, Try
+from seatrial.reports.wording import about, amount, full_title, natural, system_title, when
+from seatrial.text import listing
+
+KINDS = {  # in the order shown, with what each means for the site
+    "new failure": "worse",
+    "node lost": "worse",
+    "node failing": "worse",
+    "newly blocked": "worse",
+    "slower": "worse",
+    "lower": "worse",
+    "version": "other",
+    "still failing": "open",
+    "not rechecked": "open",
+    "no longer checked": "open",
+    "recovered": "better",
+    "node recovered": "better",
+    "node added": "other",
+}
+USUAL_OF = 10  # the usual value is the median of so many earlier ones
+SLOWER_TIMES, SLOWER_SECONDS = 2.0, 1.0  # both must be passed: a quick thing doubles by chance
+LOWER_SHARE = 0.8
+
+_SECONDS = {"ms": 0.001, "s": 1.0, "seconds": 1.0, "min": 60.0}
+_VERSION_FACT = re.compile("version|driver|firmware", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Change:
+    """`check` is the id of the check that shows it, if one does."""
+
+    kind: str
+    subject: str
+    detail: str
+    check: str = ""
+
+    @property
+    def direction(self) -> str:
+        return KINDS[self.kind]
+
+
+def find(past: Past) -> list[Change]:
+    if not past.earlier:
+        return []
+    found = [*_checks(past), *_not_selected(past), *_versions(past), *_nodes(past), *_measurements(past)]
+    return sorted(found, key=lambda change: list(KINDS).index(change.kind))
+
+
+def usual(values: list[float]) -> float | None:
+    finite = [value for value in values if math.isfinite(value)]
+    return median(finite[-USUAL_OF:]) if finite else None
+
+
+def drift(measurement: Measurement, earlier: list[float]) -> str:
+    """The kind of change, if a time or a rate is clearly worse than usual."""
+    before, value = usual(earlier), measurement.value
+    if before is None:
+        return ""
+    if measurement.unit in _SECONDS:
+        lost = (value - before) * _SECONDS[measurement.unit]
+        return "slower" if value >= before * SLOWER_TIMES and lost >= SLOWER_SECONDS else ""
+    more_is_better = measurement.floor is not None or measurement.unit.endswith("/s")
+    return "lower" if more_is_better and value < before * LOWER_SHARE else ""
+
+
+def _failed(check: CheckRecord) -> bool:
+    return check.outcome == "failed" or (check.outcome == "waived" and not check.waiver.startswith("blocked"))
+
+
+def _concluded(tries: list[Try]) -> list[Try]:
+    return [earlier for earlier in tries if earlier.check.outcome == "passed" or _failed(earlier.check)]
+
+
+def _failing_since(tries: list[Try]) -> float | None:
+    streak = list(takewhile(lambda earlier: _failed(earlier.check), reversed(_concluded(tries))))
+    return streak[-1].at if streak else None
+
+
+def _checks(past: Past) -> Iterator[Change]:
+    alike: dict[tuple[str, str], list[CheckRecord]] = defaultdict(list)
+    for check in past.run.checks:
+        if found := _judge(check, past.tries.get(check.id, [])):
+            kind, detail = found
+            if kind in ("newly blocked", "no longer checked") or detail == "it could not be tried last time":
+                alike[found].append(check)  # a dead system does this to all its checks
+            else:
+                yield Change(kind, full_title(check), detail, check.id)
+    for (kind, detail), checks in alike.items():
+        yield Change(kind, listing(map(full_title, checks), 1), detail, checks[0].id)
+
+
+def _judge(check: CheckRecord, tries: list[Try]) -> tuple[str, str] | None:
+    since = _failing_since(tries)
+    last = tries[-1].check.outcome if tries else None
+    if _failed(check):
+        reason = check.reason + (f" ({check.waiver})" if check.waiver else "")
+        return ("new failure", reason) if since is None else ("still failing", f"since {when(since)}: {reason}")
+    if check.outcome == "passed":
+        if since is not None:
+            return "recovered", f"it had been failing since {when(since)}"
+        return ("recovered", "it could not be tried last time") if last in ("blocked", "waived") else None
+    if check.outcome == "not_applicable":
+        return ("no longer checked", check.reason) if last not in (None, "not_applicable") else None
+    if since is not None:
+        return "not rechecked", f"failing since {when(since)}, and blocked now: {check.reason}"
+    return ("newly blocked", check.reason) if last not in ("blocked", "waived") else None
+
+
+def _not_selected(past: Past) -> Iterator[Change]:
+    selected = {check.id for check in past.run.checks}
+    whole = past.run.selection.selected == past.run.selection.of
+    latest = {check.id for check in past.earlier[-1].checks}
+    for name, tries in past.tries.items():
+        gone = tries[-1].check.outcome == "not_applicable" or (whole and name not in latest)
+        if name not in selected and not gone and (since := _failing_since(tries)) is not None:
+            detail = f"failing since {when(since)}, and not selected in this run"
+            yield Change("not rechecked", full_title(tries[-1].check), detail, name)
+
+
+def _versions(past: Past) -> Iterator[Change]:
+    for name, info in past.run.systems.items():
+        known = [old.systems[name] for old in past.earlier if name in old.systems and old.systems[name].version]
+        if not (known and info.version):
+            continue
+        if about(known[-1]) != about(info):
+            yield Change("version", system_title(name), f"{about(known[-1])} → {about(info)}")
+        for fact, value in info.facts.items():
+            if _VERSION_FACT.search(fact) and known[-1].facts.get(fact, value) != value:
+                yield Change("version", f"{system_title(name)}: {fact}", f"{known[-1].facts[fact]} → {value}")
+    if (before := past.earlier[-1].seatrial) and past.run.seatrial not in ("", before):
+        yield Change("version", "seatrial", f"{before} → {past.run.seatrial}")
+
+
+def _nodes(past: Past) -> Iterator[Change]:
+    """Sweep against the same sweep, since another selection sees other nodes."""
+    found: dict[tuple[str, str], dict[str, CheckRecord]] = defaultdict(dict)
+    for check in past.run.checks:
+        sweeps = [earlier.check for earlier in past.tries.get(check.id, []) if earlier.check.nodes]
+        if not (sweeps and check.nodes):
+            continue
+        for kind, name in _compare_sweeps(check, sweeps):
+            node = past.nodes.get((check.system, name))
+            if not (kind == "node recovered" and node and node.standing == "failed"):
+                found[kind, check.system].setdefault(name, check)
+    for (kind, system), nodes in found.items():
+        names = sorted(nodes, key=natural)
+        check = nodes[names[0]]
+        said = {
+            "node lost": "listed last time, and missing now",
+            "node failing": next((node.detail for node in check.nodes if node.name == names[0]), ""),
+            "node recovered": "failed last time, and passed now",
+            "node added": "not listed last time",
+        }
+        detail = f"{names[0]}: {said[kind]}" if kind == "node failing" and len(names) > 1 else said[kind]
+        yield Change(kind, f"{system_title(system)}: {listing(names)}", detail, check.id)
+
+
+def _compare_sweeps(check: CheckRecord, sweeps: list[CheckRecord]) -> Iterator[tuple[str, str]]:
+    now = {node.name: node.standing for node in check.nodes}
+    judged = {node.name: node.standing for old in sweeps for node in old.nodes if node.standing != "unproven"}
+    listed: set[str] = set()
+    for old in reversed(sweeps):  # a sweep that was cut short lists only some
+        listed |= {node.name for node in old.nodes}
+        if old.outcome != "blocked":
+            yield from (("node added", name) for name in now.keys() - listed)
+            break
+    if check.outcome != "blocked":
+        yield from (("node lost", name) for name in listed - now.keys())
+    for name, standing in now.items():
+        if standing == "failed" and judged.get(name) != "failed":
+            yield "node failing", name
+        elif standing == "passed" and judged.get(name) == "failed":
+            yield "node recovered", name
+
+
+def _measurements(past: Past) -> Iterator[Change]:
+    for check in past.run.checks:
+        for measurement in check.measurements:
+            earlier = past.values.get((check.id, measurement.name, measurement.unit), [])
+            if kind := drift(measurement, earlier):
+                now, before = (amount(value, measurement.unit) for value in (measurement.value, usual(earlier) or 0))
+                subject = f"{system_title(check.system)}: {measurement.name}"
+                yield Change(kind, subject, f"{now}, usually {before}", check.id)

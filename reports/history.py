@@ -1,0 +1,125 @@
+"""Earlier runs, in `history/SITE/` of the report folder.
+
+Each run is one file: its `verdict.json` without the evidence. No file is ever rewritten, so runs need no lock and a
+damaged file costs no other.
+"""
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from seatrial.files import write_atomically
+from seatrial.records import SCHEMA, CheckRecord, NodeResult, RunRecord
+from seatrial.reports import fleet
+from seatrial.text import printable
+
+FOLDER = "history"
+RECENT = 30  # runs that are always kept
+MOST = 60  # with older ones that are still the last to have tried or proven something
+
+_RUN = TypeAdapter(RunRecord)
+Notify = Callable[[str], object]
+
+
+def site_folder(reports: Path, site: str) -> Path:
+    name = re.sub(r"[^a-z0-9_-]+", "-", site.lower())[:40]
+    if name != site or not site:
+        name += "." + hashlib.sha256(site.encode()).hexdigest()[:8]
+    return reports / FOLDER / name
+
+
+def before(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
+    """The runs on the same site that started before `run`, oldest first."""
+    return _earlier(run, _read(site_folder(reports, run.site), notify, set_aside=False))
+
+
+def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
+    """Store `run`, drop what is no longer needed, and return the runs before it. Trouble here fails no run."""
+    folder = site_folder(reports, run.site)
+    stored = _read(folder, notify, set_aside=True)
+    file = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(run.start))}-{run.run}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        slim = replace(run, checks=[_slim(check) for check in run.checks])
+        write_atomically(file, json.dumps(_RUN.dump_python(slim, exclude_defaults=True), separators=(",", ":")))
+        for path in _needless({**stored, file: slim}):
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        notify(printable(f"The history in {folder} could not be updated: {error.strerror}."))
+    return _earlier(run, stored)
+
+
+def _slim(check: CheckRecord) -> CheckRecord:
+    return CheckRecord(
+        check.id,
+        check.system,
+        check.outcome,
+        printable(check.reason, 400),
+        check.seconds,
+        waiver=check.waiver,
+        measurements=check.measurements,
+        nodes=[NodeResult(node.name, node.standing) for node in check.nodes],
+    )
+
+
+def _earlier(run: RunRecord, stored: dict[Path, RunRecord]) -> list[RunRecord]:
+    others = {old.run: old for old in stored.values() if old.run != run.run and old.start <= run.start}
+    return sorted(others.values(), key=lambda old: old.start)
+
+
+def _read(folder: Path, notify: Notify, *, set_aside: bool) -> dict[Path, RunRecord]:
+    runs, newer = {}, 0
+    for path in sorted(folder.glob("*.json")):
+        try:
+            data = json.loads(path.read_bytes())
+            if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
+                newer += 1
+            else:
+                runs[path] = _RUN.validate_python(data)
+        except FileNotFoundError:
+            continue  # another run has just dropped it
+        except OSError as error:
+            notify(printable(f"The history file {path.name} could not be read: {error.strerror}."))
+        except (ValueError, RecursionError):
+            fate = "left out"
+            if set_aside and _rename(path, path.with_suffix(".damaged")):
+                fate = f"set aside as {path.stem}.damaged"
+            notify(printable(f"The history file {path.name} is damaged, and was {fate}. The other runs are intact."))
+    if newer:
+        notify(f"{newer} of the runs in the history were written by a newer seatrial, and are left out.")
+    return runs
+
+
+def _rename(path: Path, target: Path) -> bool:
+    try:
+        path.rename(target)
+    except OSError:
+        return False
+    return True
+
+
+def _needless(stored: dict[Path, RunRecord]) -> Iterator[Path]:
+    known: set[Hashable] = set()
+    kept = 0
+    for path in sorted(stored, key=lambda path: stored[path].start, reverse=True):
+        facts = _facts(stored[path])
+        if kept < RECENT or (kept < MOST and not facts <= known):
+            kept += 1
+            known |= facts
+        else:
+            yield path
+
+
+def _facts(run: RunRecord) -> set[Hashable]:
+    tried = [check for check in run.checks if check.outcome not in ("blocked", "not_applicable")]
+    return {
+        *(("tried", check.id) for check in tried),
+        *(("proven", check.id) for check in tried if check.outcome == "passed"),
+        *(("node", key) for key, node in fleet.nodes_of(run).items() if node.standing == "passed"),
+    }

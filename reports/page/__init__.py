@@ -1,0 +1,56 @@
+"""`report.html`: one file that loads nothing, and needs its script only to filter."""
+
+import base64
+import hashlib
+import re
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup, escape
+
+from seatrial import verdict
+from seatrial.reports import changes, wording
+from seatrial.reports.page import tables, timeline
+from seatrial.reports.past import Past
+from seatrial.text import duration, listing, plural
+
+
+def render(past: Past, fingerprint: str = "") -> str:
+    """`fingerprint` is the SHA-256 of `verdict.json`, which ties a signed copy to its record."""
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"prose": _prose, "anchor": _anchor, "duration": duration, "when": wording.when}
+    environment.globals |= {"wording": wording, "verdict": verdict, "timeline": timeline}
+    environment.globals |= {"plural": plural, "listing": listing, "past": past, "run": past.run}
+    script = _read("filter.js")
+    return environment.get_template("page.html").render(
+        style=Markup(_read("style.css") + _read("print.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        fingerprint=fingerprint,
+        selected={check.id for check in past.run.checks},
+        changes=changes.find(past),
+        systems=tables.systems(past.run),
+        grids=tables.grids(past),
+        readings=tables.readings(past),
+        pictured=timeline.most_telling(past.run),
+    )
+
+
+def _read(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _prose(text: str) -> Markup:
+    """`text` escaped, with what stands in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _anchor(check_id: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "-", check_id.rpartition("::")[2].removeprefix("test_"))[:40].strip("-")
+    return f"{name}-{hashlib.sha256(check_id.encode()).hexdigest()[:6]}"

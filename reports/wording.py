@@ -1,0 +1,142 @@
+"""What every report says about a run, so that they all say the same."""
+
+import re
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from seatrial import verdict
+from seatrial.records import CheckRecord, Measurement, RunRecord, SystemInfo
+from seatrial.systems import TITLES
+from seatrial.text import listing, plural
+
+RUN_ENTRY = "seatrial::test_run_is_conclusive"
+TROUBLE = ("failed", "blocked", "waived")
+
+_ACRONYMS = "API CPU CPUs CRD CRDs CUDA DNS ECC GPU GPUs GRES HTTP KAI Kubernetes LSF MIG NVLink QOS RBAC Ray Slurm TLS"
+_SPELLINGS = {word.lower(): word for word in _ACRONYMS.split()}
+
+
+def title(check_id: str) -> str:
+    """`kai/test_gpus.py::test_gpu_is_shared` is "GPU is shared"."""
+    path, bracket, parameters = check_id.partition("[")
+    words = path.rpartition("::")[2].removeprefix("test_").split("_")
+    text = " ".join(_SPELLINGS.get(word, word) for word in words).strip() or check_id
+    return text[:1].upper() + text[1:] + (f" [{parameters}" if bracket else "")
+
+
+def system_title(name: str) -> str:
+    return TITLES.get(name) or {"site": "The site's own checks", "run": "The run"}.get(name, name)
+
+
+def full_title(check: CheckRecord) -> str:
+    return f"{TITLES[check.system]}: {title(check.id)}" if check.system in TITLES else title(check.id)
+
+
+def label(outcome: str) -> str:
+    return outcome.replace("_", " ")
+
+
+def when(epoch: float) -> str:
+    try:
+        return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%d %H:%M UTC") if epoch else "an unknown time"
+    except (OverflowError, OSError, ValueError):
+        return "an unknown time"
+
+
+def amount(value: float, unit: str = "") -> str:
+    return (f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}").rstrip()
+
+
+def reading(measurement: Measurement) -> str:
+    floor = "" if measurement.floor is None else f" (floor {amount(measurement.floor, measurement.unit)})"
+    return f"{measurement.name}: {amount(measurement.value, measurement.unit)}{floor}"
+
+
+def about(info: SystemInfo) -> str:
+    """A system's version, and what of it is not real."""
+    stand_in = "stand-in" * (info.stand_in and "stand-in" not in info.version)
+    return ", ".join(filter(None, [info.version, stand_in, "simulated GPUs" * info.simulated_gpus]))
+
+
+def counts(checks: list[CheckRecord]) -> str:
+    return ", ".join(f"{count} {label(outcome)}" for outcome, count in verdict.tally(checks).items())
+
+
+def explanation(run: RunRecord) -> str:
+    """Why the verdict is what it is."""
+    tally = verdict.tally(run.checks)
+    parts = [
+        f"{plural(tally['failed'], 'check')} failed." if "failed" in tally else "",
+        f"{plural(tally['blocked'], 'check')} could not be tried." if "blocked" in tally else "",
+        f"The run was stopped: {run.stopped.rstrip('.')}." if run.stopped else "",
+        "Clean-up did not finish." if run.left_behind else "",
+    ]
+    if run.verdict == "accepted":
+        waived = f", apart from {tally['waived']} under a waiver" if "waived" in tally else ""
+        return f"Every selected check that applies to this site passed{waived}."
+    return " ".join(filter(None, parts)) or "Nothing but preflights passed, so nothing is proven."
+
+
+def not_real(run: RunRecord) -> str:
+    """What the run cannot speak for, or nothing if all that it touched was real."""
+    stand_ins = [system_title(name) for name, info in run.systems.items() if info.stand_in]
+    simulated = [system_title(name) for name, info in run.systems.items() if info.simulated_gpus]
+    parts = [f"Stand-ins: {listing(stand_ins)}."] * bool(stand_ins)
+    parts += [f"Simulated GPUs: {listing(simulated)}."] * bool(simulated)
+    return " ".join([*parts, "This run proves nothing about the real ones."]) if parts else ""
+
+
+def causes(run: RunRecord) -> list[list[CheckRecord]]:
+    """The checks that did not pass, those with one cause together, failures first."""
+    groups: dict[tuple[str, str, str], list[CheckRecord]] = defaultdict(list)
+    for check in run.checks:
+        if check.outcome in TROUBLE:
+            groups[check.outcome, check.reason, check.waiver].append(check)
+    return sorted(groups.values(), key=lambda group: TROUBLE.index(group[0].outcome))
+
+
+def remarks(run: RunRecord) -> list[str]:
+    """The checks' caveats, the run's notices and what was kept, each once."""
+    caveats = [caveat for check in run.checks for caveat in check.caveats]
+    kept = [f"Kept for inspection: {listing(run.kept, 20)}. {clean_hint(run)}"] * bool(run.kept)
+    return list(dict.fromkeys([*caveats, *run.notices, *kept]))
+
+
+def clean_hint(run: RunRecord) -> str:
+    return f"`seatrial clean --site SITE --run {run.run}` removes what is left."
+
+
+def run_entry(run: RunRecord) -> CheckRecord | None:
+    """The run itself as a check, where a tool that sees only checks would miss what is wrong with it."""
+    if not (run.stopped or run.left_behind or run.verdict == "inconclusive"):
+        return None
+    return CheckRecord(
+        RUN_ENTRY,
+        "run",
+        outcome="blocked",
+        reason="\n".join([explanation(run), *(f"Left behind: {problem}" for problem in run.left_behind)]),
+        hint=clean_hint(run) if run.left_behind else "",
+        proves="The run tried every selected check, came to its end and left nothing behind.",
+        start=run.start,
+    )
+
+
+def message(check: CheckRecord) -> str:
+    """The reason, led by the outcome where JUnit's and Allure's statuses cannot tell it."""
+    lead = "" if check.outcome in ("passed", "failed") or check.id == RUN_ENTRY else f"{label(check.outcome)}: "
+    return lead + check.reason + (f" ({check.waiver})" if check.waiver else "")
+
+
+def advice(check: CheckRecord) -> str:
+    return "\n".join(name + text for name, text in (("Try: ", check.hint), ("Rerun: ", check.rerun)) if text)
+
+
+def environment(run: RunRecord) -> dict[str, str]:
+    facts = {"site": run.site, "verdict": verdict.headline(run), "run": run.run, "started": when(run.start)}
+    facts |= {name: about(info) or "not reached" for name, info in run.systems.items()}
+    return facts | {"seatrial": run.seatrial}
+
+
+def natural(name: str) -> list[str]:
+    """A sort key that puts gpu-9 before gpu-10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
