@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane, and an agent that plays its nodes."""

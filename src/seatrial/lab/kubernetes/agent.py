@@ -1,0 +1,78 @@
+"""Plays the kubelet and the device plugin of every lab node. Arguments: the part's folder, a port."""
+
+import asyncio
+import json
+import logging
+import sys
+from pathlib import Path
+
+from aiohttp import web
+
+from seatrial.lab.gpus import fleet
+from seatrial.lab.kubernetes import credentials, nodes, streams
+from seatrial.lab.kubernetes.api import Api, Mirror, connect
+from seatrial.lab.kubernetes.containers import Container
+from seatrial.lab.kubernetes.objects import GPU, Object, has_ended, key_of, quantity, requested, uid_of
+from seatrial.lab.kubernetes.pods import Pod
+
+
+class Kubelet:
+    def __init__(self, api: Api, node: str, folder: Path, env: dict[str, str], tasks: asyncio.TaskGroup) -> None:
+        self.pods: dict[str, Pod] = {}
+        self._api, self._node, self._folder, self._tasks = api, node, folder, tasks
+        self._env = {**env, "SEATRIAL_LAB_NODE": node}
+        self._mirror = Mirror(api, f"/api/v1/pods?fieldSelector=spec.nodeName={node}", self._catch_up)
+        tasks.create_task(self._mirror.follow())
+
+    def _catch_up(self) -> None:
+        bound = {uid_of(pod): pod for pod in self._mirror}
+        for uid in self.pods.keys() - bound.keys():
+            self.pods.pop(uid).update(None)
+        for uid, pod in bound.items():
+            if uid not in self.pods:
+                if has_ended(pod):
+                    continue
+                self.pods[uid] = self._admit(pod)
+                self._tasks.create_task(_contain(self.pods[uid]))
+            self.pods[uid].update(pod)
+
+    def _admit(self, wanted: Object) -> Pod:
+        holders = [pod for pod in self.pods.values() if pod.holds_room]
+        taken = {device for pod in holders for device in pod.devices}
+        free = [device for device in fleet.uuids(self._node) if device not in taken]
+        folder = self._folder / "pods" / uid_of(wanted)
+        pod = Pod(self._api, wanted, folder, self._env, free[: int(requested(wanted, GPU))])
+        for resource, scale in (("cpu", 1000), ("memory", 1), (GPU, 1)):
+            asked, used = requested(wanted, resource), sum(requested(held.object, resource) for held in holders)
+            if asked + used > (capacity := quantity(nodes.capacity(self._node).get(resource, 0))):
+                figures = f"requested: {asked * scale:.0f}, used: {used * scale:.0f}, capacity: {capacity * scale:.0f}"
+                pod.refuse(f"OutOf{resource}", f"Node didn't have enough resource: {resource}, {figures}")
+                break
+        return pod
+
+
+async def _contain(pod: Pod) -> None:
+    """One pod that the agent cannot play must not take the nodes down."""
+    try:
+        await pod.live()
+    except Exception:
+        logging.exception("pod %s", key_of(pod.object))
+
+
+async def serve(folder: Path, port: int) -> None:
+    env = json.loads((folder / "pod-environment.json").read_text())
+    async with connect(folder / "system.kubeconfig") as api, asyncio.TaskGroup() as tasks:
+        kubelets = [Kubelet(api, node, folder, env, tasks) for node in nodes.NODES]
+
+        def find(key: str, name: str) -> Container | None:
+            pods = (pod for kubelet in kubelets for pod in kubelet.pods.values() if key_of(pod.object) == key)
+            return next((container for pod in pods for container in pod.containers if container.name == name), None)
+
+        runner = web.AppRunner(streams.application(find), access_log=None)
+        await runner.setup()
+        context = credentials.server_context(folder, callers_need_certificate=True)
+        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(Path(sys.argv[1]), int(sys.argv[2])))
