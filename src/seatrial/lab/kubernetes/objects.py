@@ -9,13 +9,16 @@ Object = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
 _UNITS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_IRREGULAR_PLURALS = {"PriorityClass": "priorityclasses", "RuntimeClass": "runtimeclasses"}
 
 
 def collection(api_version: str, kind: str, namespace: str = "") -> str:
     root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{root}{scope}/{_IRREGULAR_PLURALS.get(kind, f'{kind.lower()}s')}"
+    return f"{root}{scope}/{plural(kind)}"
+
+
+def plural(kind: str) -> str:
+    return re.sub("ys$", "ies", re.sub("sss$", "sses", f"{kind.lower()}s"))
 
 
 def collection_of(item: Object) -> str:

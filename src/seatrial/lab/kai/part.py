@@ -1,0 +1,80 @@
+"""Installs the KAI stand-in on the lab's Kubernetes."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from seatrial.lab.kai import installation, names
+from seatrial.lab.kubernetes.api import Admin, ApiError
+from seatrial.lab.kubernetes.objects import Object, condition_of, path_of
+from seatrial.lab.part import Part, free_ports
+
+
+class Kai(Part):
+    name = "kai"
+    needs = ("kubernetes",)
+
+    def start(self) -> None:
+        cluster = Path(self.others["kubernetes"]["folder"])
+        [port] = free_ports(1)
+        self.admin = Admin(self.others["kubernetes"]["kubeconfig"])
+        self.webhooks = installation.webhooks(port, (cluster / "ca.crt").read_bytes())
+        self.spawn("stand-in", [sys.executable, "-m", "seatrial.lab.kai.standin", cluster, str(port)])
+        for item in installation.foundations():
+            self.admin.put(item)
+        self.restore()
+
+    def restore(self) -> None:
+        """Make the installation what it should be, whatever was done to it, and wait until it works."""
+        for component in names.COMPONENTS:
+            self.admin.put(installation.deployment(component))
+        for item in self.webhooks:
+            self.admin.put(item)
+        self.wait_until("KAI's components", lambda: all(map(self.is_ready, names.COMPONENTS)))
+        for item in installation.settings():
+            self.wait_until(path_of(item), partial(self._put, item))
+        self.wait_until("KAI to report itself ready", self._reports_ready)
+
+    def path(self, kind: str, name: str) -> str:
+        namespace = names.NAMESPACE if kind == "Deployment" else ""
+        return path_of(installation.make(kind, name, namespace))
+
+    def pods_of(self, component: str) -> list[Object]:
+        return list(self.admin.get(f"/api/v1/namespaces/{names.NAMESPACE}/pods?labelSelector=app={component}")["items"])
+
+    def is_ready(self, component: str) -> bool:
+        deployment = self.admin.get(self.path("Deployment", component))
+        status = deployment["status"]
+        counts = {status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+        return counts == {1} and status["observedGeneration"] == deployment["metadata"]["generation"]
+
+    def _put(self, item: Object) -> bool:
+        try:
+            self.admin.put(item)
+        except ApiError as error:
+            if error.status == 422 and item["kind"] == "PriorityClass":  # its value cannot be edited
+                self.admin.delete(path_of(item))
+            raise
+        return True
+
+    def _reports_ready(self) -> bool:
+        items = [
+            self.admin.get(self.path(*name)) for name in (("Config", "kai-config"), ("SchedulingShard", "default"))
+        ]
+        return all(
+            ready.get("status") == "True" and ready["observedGeneration"] == item["metadata"]["generation"]
+            for item in items
+            for ready in [condition_of(item, "Ready")]
+        )
+
+    def stop(self) -> None:
+        """The cluster may stay, and must not be left calling webhooks that are gone."""
+        for item in (*self.webhooks, *map(installation.deployment, names.COMPONENTS)):
+            self.admin.delete(path_of(item))
+
+    def profile(self) -> dict[str, Any]:
+        return {"kai": {"stand_in": True, "simulated_gpus": True}}
+
+
+PART = Kai

@@ -1,0 +1,80 @@
+"""The stand-in's process. Arguments: the folder of the lab's Kubernetes, the webhooks' port."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+
+from aiohttp import web
+
+from seatrial.lab.kai import admission, binder, controllers, names
+from seatrial.lab.kai.model import Cluster
+from seatrial.lab.kai.scheduler import Scheduler
+from seatrial.lab.kai.view import View
+from seatrial.lab.kubernetes import credentials
+from seatrial.lab.kubernetes.api import ApiError, connect
+
+BREATH = 0.02  # lets changes that come together be seen together
+PERIOD = 1.0  # for what only time changes: delays, grace periods, and writes that failed
+
+log = logging.getLogger(__name__)
+
+
+def work(view: View, scheduler: Scheduler) -> Iterator[Awaitable[object]]:
+    """The writes that each running component has to make, given what the cluster now holds."""
+    cluster = Cluster(
+        nodes=view.nodes,
+        queues=view.queues,
+        groups=view.groups,
+        pods=view.pods,
+        classes=view.classes,
+        bind_requests=view.bind_requests,
+    )
+    components = {
+        names.OPERATOR: controllers.operate(view),
+        names.GROUPER: controllers.group_pods(view),
+        names.BINDER: binder.work(view),
+        names.GROUP_CONTROLLER: controllers.account_for_groups(view, cluster),
+        names.QUEUE_CONTROLLER: controllers.account_for_queues(view, cluster),
+        names.SCHEDULER: scheduler.work(cluster),  # last, since it tries things out on `cluster`
+    }
+    for component, writes in components.items():
+        if view.is_up(component):
+            try:
+                yield from writes
+            except Exception:
+                log.exception("%s failed", component)
+
+
+async def _attempt(write: Awaitable[object]) -> None:
+    try:
+        await write
+    except ApiError as error:
+        if error.status not in (404, 409):
+            log.warning("%s", error)
+
+
+async def serve(folder: Path, port: int) -> None:
+    async with connect(folder / "system.kubeconfig") as api, asyncio.TaskGroup() as tasks:
+        view = View(api)
+        scheduler = Scheduler(view)
+        for mirror in view.mirrors.values():
+            tasks.create_task(mirror.follow())
+        runner = web.AppRunner(admission.application(view), access_log=None)
+        await runner.setup()
+        context = credentials.server_context(folder, callers_need_certificate=False)
+        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(view.changed.wait(), PERIOD)
+            await asyncio.sleep(BREATH)
+            view.changed.clear()
+            if view.in_step:
+                await asyncio.gather(*map(_attempt, list(work(view, scheduler))))
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    asyncio.run(serve(Path(sys.argv[1]), int(sys.argv[2])))
