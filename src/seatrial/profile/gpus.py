@@ -2,13 +2,15 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from seatrial.profile.batch import Host
 from seatrial.profile.fields import Duration, Section, Word
 
 Scheduler = Literal["kubernetes", "lsf", "slurm"]
+SCHEDULERS: tuple[Scheduler, ...] = get_args(Scheduler)
 
 _MIB = {"": 1.0, "mi": 1.0, "mib": 1.0, "gi": 1024.0, "gib": 1024.0}
 
@@ -41,7 +43,7 @@ def _one_group(pattern: str) -> str:
 
 
 def _ssh_template(template: str) -> str:
-    if "{node}" not in template or "://" not in template:
+    if "{node}" not in template:
         raise ValueError("expected an address with {node} in it, such as ssh://tester@{node}")
     return template
 
@@ -162,7 +164,7 @@ class GpusSection(Section):
     """How long `nvidia-smi`, and then the CUDA probe, may run on one node."""
 
     max_temperature: float | None = Field(default=None, gt=0)
-    """The highest core temperature in degrees Celsius. The card's own limit always holds."""
+    """The highest core temperature in degrees Celsius. The card's own limit always holds; 90 if it gives none."""
 
     max_retired_pages: int = Field(default=59, ge=0)
     """The most memory pages that a card may have retired."""
@@ -176,7 +178,7 @@ class GpusSection(Section):
     image: Word | None = None
     """The image for the sweeps' pods, instead of `kubernetes.image`. The CUDA probe needs Python in it."""
 
-    ssh: Annotated[Word, AfterValidator(_ssh_template)] | None = None
+    ssh: Annotated[Host, AfterValidator(_ssh_template)] | None = None
     """Read busy cards over ssh, without allocating them: an address such as `ssh://tester@{node}`."""
 
     driver_pods: DriverPods | None = None

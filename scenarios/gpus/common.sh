@@ -1,0 +1,29 @@
+# Goes before each of the other scripts. They need only a POSIX shell; `timeout` and `sed` are used if they are there.
+
+if timeout 60 sh -c : >/dev/null 2>&1; then
+  bounded() { timeout "$@"; }
+else
+  bounded() { shift; "$@"; }
+fi
+
+# part NAME COMMAND...: its output and exit status between two marks, apart from whatever the scheduler prints.
+part() {
+  name=$1
+  shift
+  printf '\n@seatrial begin %s\n' "$name"
+  "$@" </dev/null 2>&1
+  printf '\n@seatrial end %s %s\n' "$name" "$?"
+}
+
+# Without the lists of clock rates, which are most of the report, and the names of other people's programs.
+report() {
+  xml=$(bounded "$limit" nvidia-smi -q -x 2>&1)
+  status=$?
+  if command -v sed >/dev/null 2>&1; then
+    printf '%s\n' "$xml" |
+      sed -e 's/^[[:space:]]*//' -e '/^<supported_graphics_clock>/d' -e '/^<process_name>.*<\/process_name>$/d'
+  else
+    printf '%s\n' "$xml"
+  fi
+  return $status
+}

@@ -1,0 +1,2 @@
+# Reads the cards and touches none. Given: limit.
+part report report

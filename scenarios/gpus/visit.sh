@@ -1,0 +1,14 @@
+# Reads the cards, then runs the CUDA probe on them. Given: limit, gpus, python, probe, ptx.
+compute() {
+  for candidate in "${python:-python3}" "${python:-python}" "${python:-/usr/libexec/platform-python}"; do
+    if command -v "$candidate" >/dev/null 2>&1; then
+      bounded "$limit" "$candidate" -c "$probe" "$ptx" "$gpus"
+      return
+    fi
+  done
+  echo "there is no ${python:-Python}"
+  return 127
+}
+
+part report report
+part compute compute

@@ -1,0 +1,75 @@
+"""A site's own command on each node, with the number that it prints held to a floor."""
+
+import contextlib
+import math
+import re
+import statistics
+from collections.abc import Sequence
+
+from seatrial import evidence
+from seatrial.clients.gpus import scripts
+from seatrial.clients.gpus.census import GRACE
+from seatrial.clients.gpus.findings import Row
+from seatrial.clients.gpus.route import Node, Route
+from seatrial.clients.gpus.sweep import Sweep
+from seatrial.errors import Failed
+from seatrial.profile.gpus import SiteCommand
+from seatrial.run import Run
+
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+
+
+def run_everywhere(run: Run, route: Route, nodes: Sequence[Node], command: SiteCommand) -> list[Row]:
+    script = scripts.script("command", limit=command.timeout, command=command.run)
+
+    def work(node: Node, gpus: int) -> tuple[float | None, str]:
+        output = scripts.part(route.run(node.name, gpus, script, command.timeout + GRACE), "command")
+        number, fault = judge_output(command, output)
+        if fault or node is nodes[0]:
+            evidence.attach(f"{command.name} on {node.name}", output.text)
+        return number, fault
+
+    rows, numbers = [], []
+    for stop in Sweep(run, route, work, exactly=command.gpus).over(nodes):
+        number, fault = stop.result or (None, stop.failure)
+        row = Row(stop.node, stop.given, stop.gap, stop.why, [f"{stop.node.name}: {fault}"] if fault else [])
+        if stop.given and command.gpus:
+            row.gap = "more than the command takes"
+        if number is not None:
+            numbers.append(number)
+            row.detail = f"{command.name}: {_amount(number, command)}"
+        rows.append(row)
+    if numbers:
+        evidence.measure(f"{command.name}, median node", statistics.median(numbers), command.unit)
+        with contextlib.suppress(Failed):  # the rows name each node that is under it
+            evidence.measure(f"{command.name}, lowest node", min(numbers), command.unit, floor=command.floor)
+    return rows
+
+
+def judge_output(command: SiteCommand, output: scripts.Part) -> tuple[float | None, str]:
+    """The number, and what is wrong."""
+    if output.status != 0:
+        return None, f"{command.name} {output.ending(command.timeout)}"
+    if command.pattern is None:
+        return None, ""
+    found = [text.strip() for text in re.findall(command.pattern, output.text, re.MULTILINE)]
+    if not found:
+        return None, f"{command.name} printed nothing that matches {command.pattern}"
+    numbers = [_number(text) for text in found]
+    if odd := [text for text, number in zip(found, numbers, strict=True) if not math.isfinite(number)]:
+        return None, f"{command.name} printed {odd[0][:40]!r} where a number should be"
+    lowest = min(numbers)
+    if command.floor is not None and lowest < command.floor:
+        return lowest, f"{command.name} is {_amount(lowest, command)}, under the floor of {command.floor:,g}"
+    return lowest, ""
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    except ValueError:
+        return math.nan
+
+
+def _amount(number: float, command: SiteCommand) -> str:
+    return f"{number:,g} {command.unit}".rstrip()

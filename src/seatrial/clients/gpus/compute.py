@@ -1,0 +1,59 @@
+"""Reads what the CUDA probe printed."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from seatrial.clients.gpus.scripts import Part
+from seatrial.records import GpuResult
+from seatrial.text import plural
+
+
+@dataclass
+class Computation:
+    """The probe on one node. `fault` concerns no one card. `obstacle` is why it could not be tried."""
+
+    cards: list[GpuResult] = field(default_factory=list)
+    fault: str = ""
+    obstacle: str = ""
+    has_python: bool = True
+
+
+def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Computation:
+    """The work was `given` so many GPUs, and CUDA should see `expected`."""
+    events = [event for line in output.text.splitlines() if (event := _event(line))]
+    last = {event["event"]: event for event in events}
+    if "started" not in last:
+        if output.status == 127 or "ctypes" in output.text:
+            return Computation(obstacle=output.text.strip().rpartition("\n")[2][:200], has_python=False)
+        return Computation(fault=f"the CUDA probe {output.ending(limit)}")
+
+    tried = [event for event in events if event["event"] == "tried"]
+    outcome = Computation([_card(event, event["problem"]) for event in tried])
+    seen = last.get("counted", {}).get("count", 0)
+    if "failed" in last:
+        outcome.fault = last["failed"]["problem"]
+    elif "ended" not in last:
+        other_lines = "\n".join(line for line in output.text.splitlines() if not _event(line))
+        ending = f"the CUDA probe {Part(other_lines, output.status).ending(limit)}"
+        if events[-1]["event"] == "trying":
+            outcome.cards.append(_card(events[-1], ending))
+        else:
+            outcome.fault = ending
+    elif seen > given:
+        outcome.obstacle = f"CUDA shows {plural(seen, 'GPU')} to work that was given {given}, so some are others'"
+    elif seen < expected:
+        outcome.fault = f"CUDA sees {seen} of {plural(expected, 'GPU')}"
+    return outcome
+
+
+def _card(event: dict[str, Any], problem: str) -> GpuResult:
+    return GpuResult(event["uuid"] or f"device {event['device']}", "failed" if problem else "passed", detail=problem)
+
+
+def _event(line: str) -> dict[str, Any] | None:
+    try:
+        event = json.loads(line)
+    except ValueError:
+        return None
+    return event if isinstance(event, dict) and "event" in event else None

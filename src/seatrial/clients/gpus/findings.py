@@ -1,0 +1,88 @@
+"""Adds up a sweep: a row for each node in the report, the faults, and coverage counted by GPU."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from seatrial import evidence
+from seatrial.clients.gpus.route import Node
+from seatrial.errors import Blocked, Failed
+from seatrial.records import GpuResult, NodeResult, Standing
+from seatrial.text import listing, plural
+
+
+@dataclass
+class Row:
+    """One node under one check. Each fault is a sentence that names the node.
+
+    `covered` of its GPUs were judged; `gap` and `why` say what kept the others from it.
+    """
+
+    node: Node
+    covered: int = 0
+    gap: str = ""
+    why: str = ""
+    faults: list[str] = field(default_factory=list)
+    detail: str = ""
+    gpus: list[GpuResult] = field(default_factory=list)
+
+    @property
+    def missed(self) -> int:
+        return max(0, self.node.gpus - self.covered)
+
+    def result(self) -> NodeResult:
+        standing: Standing = "failed" if self.faults else "passed" if self.covered else "unproven"
+        gap = f"{self.missed} of {plural(self.node.gpus, 'GPU')} not covered: {self.gap}" if self.missed else ""
+        why = f" ({self.why})" if self.why and self.why != self.gap else ""
+        detail = "; ".join(self.faults or filter(None, [self.detail, gap and gap + why]))
+        unseen = [GpuResult("?", "unproven", detail=self.gap)] * min(self.missed, self.node.gpus - len(self.gpus))
+        return NodeResult(self.node.name, standing, detail, self.gpus + unseen)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a check found wrong. `account` is its reason, with what to try."""
+
+    faults: list[str]
+    remedy: str
+
+    @property
+    def account(self) -> str:
+        return f"{listing(self.faults, 5, '; ')}. {self.remedy}"
+
+
+def coverage(rows: Sequence[Row]) -> str:
+    """Such as "470 of 512 GPUs; busy: gpu-3, gpu-9 (2 of 8); cordoned: gpu-17"."""
+    gaps = defaultdict(list)
+    for row in rows:
+        if row.missed:
+            share = f" ({row.missed} of {row.node.gpus})" if row.covered else ""
+            gaps["faulty" if row.faults and not row.covered else row.gap].append(row.node.name + share)
+    total = sum(row.node.gpus for row in rows)
+    covered = f"{total - sum(row.missed for row in rows):,} of {plural(total, 'GPU')}"
+    return "; ".join([covered, *(f"{gap}: {listing(names)}" for gap, names in sorted(gaps.items()))])
+
+
+def tally(subject: str, rows: Sequence[Row], floor: float) -> None:
+    """Record the rows and their coverage.
+
+    Raises:
+        Blocked: nothing is wrong, but no GPU was covered, or fewer than `floor` percent.
+    """
+    for row in rows:
+        evidence.node(row.result())
+    total, missed = sum(row.node.gpus for row in rows), sum(row.missed for row in rows)
+    line = f"{subject} covers {coverage(rows)}"
+    (evidence.caveat if missed else evidence.note)(line)
+    try:
+        share = 100 * (total - missed) / max(1, total)
+        evidence.measure(f"coverage of {subject}", round(share, 2), "%", floor=floor or None)
+        shortfall = "" if total > missed else line
+    except Failed:  # a cluster too busy to be covered is not a broken one
+        shortfall = f"{line}; that is under the floor of {floor:g}%"
+    if shortfall and not any(row.faults for row in rows):
+        example = next((f" ({row.node.name}: {row.why})" for row in rows if row.missed and row.why), "")
+        raise Blocked(
+            shortfall + example,
+            hint="Run when the cluster is less busy. With gpus.ssh or gpus.driver_pods, busy cards can still be read.",
+        )

@@ -1,0 +1,170 @@
+"""Holds each node against what the profile declares and, for what it does not, against its peers."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from seatrial import evidence
+from seatrial.clients.gpus.census import Visit
+from seatrial.clients.gpus.findings import Row
+from seatrial.clients.gpus.route import Node
+from seatrial.profile.gpus import GpusSection, NodeGroup
+from seatrial.records import GpuResult
+from seatrial.text import listing, plural
+
+T = TypeVar("T", int, str)
+
+LEAST_MEMORY = 0.93  # of what is declared: ECC takes a sixteenth on cards with GDDR memory
+MOST_MEMORY = 1.02
+PEER_MEMORY = 0.99  # driver versions reserve slightly different amounts
+
+
+def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection) -> list[Row]:
+    groups = [settings.group_of(system, visit.node.name) or NodeGroup() for visit in visits]
+    models = _models(visits)
+    keys = [(model, tuple(group.nodes)) for model, group in zip(models, groups, strict=True)]
+    members = defaultdict(list)
+    for key, visit in zip(keys, visits, strict=True):
+        if not visit.node.unusable:
+            members[key].append(visit)
+    peers = {key: _Peers(alike if key[0] else []) for key, alike in members.items()}
+
+    undeclared = Counter(model for model, group in zip(models, groups, strict=True) if model and not group.model)
+    if len(undeclared) > 1:
+        mix = listing(f"{model} in {plural(count, 'node')}" for model, count in undeclared.most_common())
+        evidence.caveat(f"The {system} nodes have different GPUs, and gpus.inventory does not say which: {mix}")
+    return [
+        Row(visit.node, gap=visit.gap, why=visit.why) if visit.node.unusable else _row(visit, group, peers[key])
+        for visit, group, key in zip(visits, groups, keys, strict=True)
+    ]
+
+
+def absent_nodes(system: str, nodes: Sequence[Node], groups: Sequence[NodeGroup]) -> list[Row]:
+    """A row for each node that `groups` name or count, and that the scheduler does not list with GPUs."""
+    known = {node.name for node in nodes}
+    rows = []
+    for group in groups:
+        named = [name for name in group.nodes if name not in known and not re.search(r"[*?[]", name)]
+        rows += [
+            Row(Node(name, group.count or 0), faults=[f"{name} is declared, and {system} offers no GPU on such a node"])
+            for name in named
+        ]
+        found, least = sum(group.covers(system, name) for name in known), group.node_count or 1
+        if found + len(named) < least:
+            label = ", ".join(group.nodes)
+            fault = f"{system} has {found} of the {plural(least, 'GPU node')} declared as {label}"
+            rows.append(Row(Node(label, (least - found - len(named)) * (group.count or 0)), faults=[fault]))
+    return rows
+
+
+def count_of(visit: Visit) -> int | None:
+    """The node's working cards: the scheduler's figure, less those that did not show. None if it counts slices."""
+    offered = visit.node.gpus - visit.node.withheld
+    if visit.sight is None or (visit.sight.problem and not visit.gpus):
+        return None if visit.node.shared else offered
+    if visit.is_sliced:
+        return len(visit.gpus) if visit.sight.whole else None
+    if visit.sight.whole:
+        return min(offered, len(visit.gpus))
+    return offered - max(0, visit.given - len(visit.gpus))
+
+
+def _models(visits: Sequence[Visit]) -> list[str]:
+    """Each node's usual model. One that was not read goes with the read nodes that the scheduler calls the same."""
+    read = [Counter(gpu.model for gpu in visit.gpus).most_common(1)[0][0] if visit.gpus else "" for visit in visits]
+    by_kind = defaultdict(set)
+    for visit, model in zip(visits, read, strict=True):
+        if model and visit.node.kind:
+            by_kind[visit.node.kind].add(model)
+    known = {kind: min(models) for kind, models in by_kind.items() if len(models) == 1}
+    return [model or known.get(v.node.kind, v.node.kind) for v, model in zip(visits, read, strict=True)]
+
+
+class _Peers:
+    """What is usual among the nodes of one model in one group."""
+
+    def __init__(self, visits: Sequence[Visit]) -> None:
+        self.counts = Counter(visit.node.gpus for visit in visits if not visit.is_sliced)
+        self.drivers = Counter(visit.sight.driver for visit in visits if visit.sight and visit.sight.driver)
+        self.memories = Counter(gpu.memory_mib for visit in visits for gpu in visit.gpus if gpu.memory_mib)
+
+    def count_for(self, node: Node) -> int:
+        """Nodes that share a count well below the usual one were built so, as was one of two with half the other's."""
+        usual = _usual(self.counts) or 0
+        divides = node.gpus > 0 and usual % node.gpus == 0
+        if self.counts[node.gpus] > 1:
+            is_a_build = divides or usual - node.gpus > 1
+        else:
+            is_a_build = divides and self.counts[usual] == 1
+        return node.gpus if is_a_build else max(usual, node.gpus)
+
+
+def _usual(counter: Counter[T]) -> T | None:
+    """The commonest value; of equally common ones, the greatest."""
+    return max(counter, key=lambda value: (counter[value], value), default=None)
+
+
+def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
+    name = visit.node.name
+    row = Row(visit.node, len(visit.gpus), visit.gap_in_sight, visit.why, visit.reading_faults)
+    row.faults += _count_faults(visit, group, peers)
+    row.faults += _driver_faults(visit, group, peers)
+    differing = defaultdict(list)
+    for gpu in visit.gpus:
+        difference = _difference(gpu.model, gpu.memory_mib, group, peers)
+        row.gpus.append(GpuResult(gpu.id, "failed" if difference else "passed", gpu.model, difference))
+        if difference:
+            differing[difference].append(gpu.id)
+    row.faults += [f"{name} has {listing(ids, 2)} with {difference}" for difference, ids in differing.items()]
+    if visit.sight:
+        cards = Counter(f"{gpu.model}, {gpu.memory_mib or 'unknown'} MiB" for gpu in visit.gpus)
+        row.detail = "; ".join([*(f"{n} x {card}" for card, n in cards.items()), f"driver {visit.sight.driver}"])
+        if not group.model and len(models := sorted({gpu.model for gpu in visit.gpus})) > 1:
+            evidence.caveat(f"{name} has more than one model of GPU: {listing(models)}")
+    return row
+
+
+def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str]:
+    node, count = visit.node, count_of(visit)
+    if count is None:
+        return
+    expected = group.count or (count if visit.is_sliced else peers.count_for(node))
+    if count > expected:
+        yield f"{node.name} has {plural(count, 'GPU')}, and the profile declares {expected}"
+    elif count < expected:
+        causes = [
+            f"the scheduler counts {node.gpus}" if node.gpus < expected else "",
+            f"the scheduler has taken {node.withheld} out of use" if node.withheld else "",
+            "nvidia-smi lists fewer than the scheduler gives out" if count < node.gpus - node.withheld else "",
+            f"its peers have {expected}" if node.gpus < expected and not group.count else "",
+        ]
+        yield f"{node.name} has {count} of {plural(expected, 'GPU')} ({', '.join(filter(None, causes))})"
+
+
+def _driver_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str]:
+    name, driver = visit.node.name, visit.sight.driver if visit.sight else ""
+    usual = _usual(peers.drivers) or driver
+    if not driver:
+        return
+    if group.driver:
+        if not f"{driver}.".startswith(f"{group.driver}."):
+            yield f"{name} has driver {driver}, and the profile declares {group.driver}"
+    elif driver != usual:
+        yield f"{name} has driver {driver}, and its peers have {usual} ({plural(peers.drivers[usual], 'node')})"
+
+
+def _difference(model: str, memory: int | None, group: NodeGroup, peers: _Peers) -> str:
+    if group.model and _words(group.model) not in _words(model):
+        return f"model {model or 'unknown'}, and the profile declares {group.model}"
+    if memory and group.memory and not LEAST_MEMORY <= memory / group.memory <= MOST_MEMORY:
+        return f"{memory} MiB, and the profile declares {group.memory}"
+    usual = _usual(peers.memories)
+    if memory and usual and not group.memory and memory < usual * PEER_MEMORY:
+        return f"{memory} MiB, and its peers have {usual}"
+    return ""
+
+
+def _words(model: str) -> str:
+    """`A10` is not part of `A100`; Kubernetes' labels have hyphens for spaces."""
+    return f" {' '.join(re.findall(r'[a-z0-9]+', model.lower()))} "

@@ -1,0 +1,145 @@
+"""The one reading of `nvidia-smi -q -x`, from a node or from a file."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from seatrial.text import printable
+
+OPENING, CLOSING = "<nvidia_smi_log>", "</nvidia_smi_log>"
+
+_NO_ANSWER = re.compile(
+    r"\[?(n/a|not supported|insufficient permissions?|unknown error|requested functionality has been deprecated)?\]?",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"(-?\d{1,20}(?:\.\d+)?) ?[A-Za-z%]*")
+_COMPLAINT = re.compile(r"Unable to determine the device handle[^\n<]*|[^\n<>]{0,100}infoROM is corrupted[^\n<]*")
+_CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_BULK = {"supported_clocks", "processes", "accounted_processes"}
+_DEEPEST = 8
+
+
+class Unreadable(Exception):
+    """The text is not a whole report. The message says what it is instead."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One GPU. `fields` has what it reports by path, such as `temperature/gpu_temp`, and nothing that it does not."""
+
+    index: int
+    bus: str
+    fields: dict[str, str]
+
+    @property
+    def model(self) -> str:
+        return self.fields.get("product_name", "")
+
+    @property
+    def uuid(self) -> str:
+        return self.fields.get("uuid", "")
+
+    @property
+    def memory_mib(self) -> int | None:
+        total = self.number("fb_memory_usage/total")
+        return None if total is None else int(total)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it is cut into MIG devices, which a scheduler counts instead of the card."""
+        return self.fields.get("mig_mode/current_mig") == "Enabled"
+
+    def number(self, path: str) -> float | None:
+        """A field such as `16x`, `81920 MiB` or `-2 C`, without its unit."""
+        match = _NUMBER.fullmatch(self.fields.get(path, ""))
+        return float(match[1]) if match else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One report. `attached` is how many cards the driver counts, of which `-i` may have listed fewer."""
+
+    cards: list[Card]
+    driver: str = ""
+    attached: int | None = None
+    complaints: list[str] = field(default_factory=list)
+    """What nvidia-smi said of broken cards outside its XML."""
+
+
+def decode(data: bytes) -> str:
+    """Text as people save it: UTF-8, or the UTF-16 of a PowerShell redirection, with or without a byte order mark."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    for encoding in ("utf-16-le", "utf-16-be"):
+        start = data.find(OPENING.encode(encoding))
+        if start >= 0 and start % 2 == 0:
+            return data.decode(encoding, "replace")
+    return data.decode("utf-8-sig", "replace")
+
+
+def read_all(text: str) -> list[Reading]:
+    """Every report in `text`, whatever banners and prompts surround them.
+
+    Raises:
+        Unreadable: there is none, or one is damaged.
+    """
+    before, *parts = _CONTROL_CODES.sub("", text).split(OPENING)
+    if not parts:
+        raise Unreadable(_what_else(before))
+    readings = []
+    for part in parts:
+        body, closed, after = part.partition(CLOSING)
+        if not closed:
+            raise Unreadable(f"the report is cut short, in or after GPU {max(0, body.count('<gpu id') - 1)}")
+        readings.append(_reading(body, before + body + (after if part is parts[-1] else "")))
+        before = after
+    return readings
+
+
+def _reading(body: str, whole: str) -> Reading:
+    try:
+        root = fromstring(OPENING + body + CLOSING)  # without its DOCTYPE, so no entity can be declared
+    except (ParseError, DefusedXmlException) as error:
+        raise Unreadable(f"the report is not well-formed XML: {error}, counted from {OPENING}") from None
+    cards = [
+        Card(index, _clean(gpu.get("id")), dict(_leaves(gpu, ""))) for index, gpu in enumerate(root.findall("gpu"))
+    ]
+    driver, attached = _clean(root.findtext("driver_version")), _clean(root.findtext("attached_gpus"))
+    return Reading(
+        cards,
+        "" if _NO_ANSWER.fullmatch(driver) else driver,
+        int(attached) if re.fullmatch(r"\d{1,6}", attached) else None,
+        list(dict.fromkeys(map(_clean, _complaints(whole)))),
+    )
+
+
+def _complaints(text: str) -> list[str]:
+    lines = (line for line in text.splitlines() if "device handle" in line or "infoROM" in line)
+    return [match[0] for line in lines if (match := _COMPLAINT.search(line[:1000]))]
+
+
+def _leaves(parent: Element, prefix: str) -> Iterator[tuple[str, str]]:
+    for child in parent:
+        path = prefix + child.tag.replace("clocks_throttle_reason", "clocks_event_reason")  # renamed in schema 12
+        if len(child) == 0:
+            if not _NO_ANSWER.fullmatch(value := _clean(child.text)):
+                yield path, value
+        elif child.tag not in _BULK and path.count("/") < _DEEPEST:
+            yield from _leaves(child, f"{path}/")
+
+
+def _clean(text: str | None) -> str:
+    return " ".join((text or "").split())[:200]
+
+
+def _what_else(text: str) -> str:
+    if not text.strip():
+        return "it is empty"
+    if "NVSMI LOG" in text or re.search(r"\| NVIDIA-SMI \d", text):
+        return "it is nvidia-smi's text output, not the XML of `nvidia-smi -q -x`"
+    return f"it holds no {OPENING} element, but says: {printable(_clean(text[:2000]))}"

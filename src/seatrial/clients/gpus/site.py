@@ -1,0 +1,70 @@
+"""Finds the route to a system's GPUs, for the checks, `seatrial init` and `seatrial plan`."""
+
+from collections import defaultdict
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from seatrial.clients.gpus.fleet import Fleet
+from seatrial.clients.gpus.route import Node, Reader, Route
+from seatrial.profile import Profile
+from seatrial.profile.gpus import SCHEDULERS
+from seatrial.systems import Systems
+
+if TYPE_CHECKING:
+    from seatrial.clients.batch import BatchSystem
+    from seatrial.clients.kubernetes.system import Kubernetes
+
+MOST_NAMES = 32  # in one group of a surveyed inventory; a larger one is counted instead, if it is the only one
+
+
+def fleet_of(systems: Systems, name: str) -> Fleet:
+    return Fleet(systems.run, _route(systems, name), _reader(systems, name))
+
+
+def survey(systems: Systems, names: list[str] | None = None) -> dict[str, Any]:
+    """The `gpus` section for what the schedulers list now, or those of them in `names`. Creates nothing."""
+    inventory: list[dict[str, Any]] = []
+    for name in SCHEDULERS:
+        if name in (systems.run.profile.systems if names is None else names):
+            inventory += groups_of(name, _route(systems, name).nodes())
+    return {"inventory": inventory} if inventory else {}
+
+
+def groups_of(system: str, nodes: list[Node]) -> list[dict[str, Any]]:
+    alike: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for node in nodes:
+        alike[(0, "") if node.shared else (node.gpus, node.kind)].append(node.name)
+    groups = []
+    for (count, model), names in alike.items():
+        members = {"node_count": len(names)} if len(alike) == 1 and len(names) > MOST_NAMES else {"nodes": names}
+        build = {key: value for key, value in (("count", count), ("model", model)) if value}
+        groups.append({"system": system, **members, **build})
+    return groups
+
+
+def images(profile: Profile) -> list[str]:
+    """The images that the fleet checks use besides `kubernetes.image`."""
+    return [profile.gpus.image] if profile.kubernetes and profile.gpus.image else []
+
+
+def _route(systems: Systems, name: str) -> Route:
+    if name == "kubernetes":
+        from seatrial.clients.gpus.via_kubernetes import KubernetesRoute
+
+        return KubernetesRoute(cast("Kubernetes", systems[name]))
+    from seatrial.clients.gpus.via_batch import BatchRoute
+
+    return BatchRoute(cast("BatchSystem", systems[name]))
+
+
+def _reader(systems: Systems, name: str) -> Reader | None:
+    settings = systems.run.profile.gpus
+    if name == "kubernetes" and settings.driver_pods:
+        from seatrial.clients.gpus.via_kubernetes import DriverPodReader
+
+        return DriverPodReader(cast("Kubernetes", systems[name]), settings.driver_pods)
+    if settings.ssh:
+        from seatrial.clients.gpus.via_ssh import read_over_ssh
+
+        return partial(read_over_ssh, systems.run, name, settings.ssh)
+    return None
