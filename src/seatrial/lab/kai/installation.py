@@ -124,8 +124,8 @@ def webhooks(port: int, authority: bytes) -> list[Object]:
         }
 
     return [
-        configuration("mutating-kai-admission", "admission.run.ai", "Pod", mutating=True),
-        configuration("validating-kai-admission", "admission.run.ai", "Pod"),
+        configuration("mutating-kai-admission", "admission.kai-scheduler.svc", "Pod", mutating=True),
+        configuration("validating-kai-admission", "admission.kai-scheduler.svc", "Pod"),
         configuration("kai-queue-validation-v2", "queue-validation.kai.scheduler", "Queue"),
         configuration("kai-podgroup-validation-v2alpha2", "podgroup-validation.kai.scheduler", "PodGroup"),
     ]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 
 from seatrial.lab.home import is_broken
 from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Queue, Task
@@ -97,8 +98,8 @@ def figure(amount: float, resource: str) -> str:
 
 
 def as_quantity(amount: float) -> str:
-    """As Kubernetes writes a decimal quantity: `2k`, `1`, `500m`, `24522126n`."""
-    number, units = round(amount * 1e9), ["n", "u", "m", "", "k", "M", "G", "T"]
+    """As Kubernetes writes a decimal quantity, rounding up: `2k`, `1`, `500m`, `24522126n`."""
+    number, units = math.ceil(Decimal(f"{amount:.12f}").scaleb(9)), ["n", "u", "m", "", "k", "M", "G", "T"]
     while number and number % 1000 == 0 and len(units) > 1:
         number, units = number // 1000, units[1:]
     return f"{number}{units[0]}" if number else "0"
