@@ -76,6 +76,8 @@ def test_a_bare_system_is_declared(load, tmp_path):
         (PLAIN + "x: !!python/object:os.system {}", "tags are not supported"),
         (PLAIN + "---\n" + PLAIN, "single document"),
         (PLAIN.replace("staging", "caf\xe9").encode("cp1252"), "site.yaml:1: is not UTF-8"),
+        (PLAIN.replace("name: ", "name:\u00a0"), "site.yaml:1: has a no-break space"),
+        (f"```yaml\n{PLAIN}```", "Markdown code fence"),
         ("queue:\n", "queue.url: is required"),
         ("name: x", "no system is declared"),
         ("", "is empty"),

@@ -5,6 +5,7 @@ Only the chosen command's module is imported, so that `--help` is instant.
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -40,6 +41,8 @@ def add_site_options(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a cluster's text must not break an ASCII terminal
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="seatrial", description="Acceptance checks for GPU clusters.")
     parser.add_argument("--version", action="version", version=f"seatrial {__version__}")

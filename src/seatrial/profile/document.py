@@ -97,6 +97,10 @@ def _decode(raw: bytes, path: Path) -> str:
     for number, line in enumerate(lines, 1):
         if (odd := _LOOKALIKES.get(line.lstrip(" ")[:1])) and not line.lstrip().startswith("#"):
             raise BadInput(f"{path}:{number}: is indented with {odd}", hint="Indent with ordinary spaces.")
+        if re.match(r"[ -]*[\w./-]+:\u00a0", line):
+            raise BadInput(f"{path}:{number}: has a no-break space after the colon", hint="Use an ordinary space.")
+        if line.startswith("```"):
+            raise BadInput(f"{path}:{number}: has a Markdown code fence", hint="Remove the lines of backticks.")
     return "\n".join(line.lstrip() if line.lstrip().startswith("#") and "\t" in line else line for line in lines)
 
 

@@ -37,7 +37,8 @@ def find_profile(site: str, folder: Path) -> Path:
 
 def load_profile(path: Path, settings: Sequence[str] = ()) -> Profile:
     """Read a profile file, and apply `key=value` settings on top."""
-    return parse_profile({"name": path.stem} | _read_with_parents(path, []), settings, source=str(path))
+    data = _read_with_parents(path, [])
+    return parse_profile(data | {"name": data.get("name") or path.stem}, settings, source=str(path))
 
 
 def parse_profile(data: dict[str, Any], settings: Sequence[str] = (), *, source: str) -> Profile:
