@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -176,7 +177,7 @@ class Allocator:
                 return "other checks of this run hold them" if claim.nodes is None else claim.nodes
             short_for = time.time() - books.short_since.setdefault(key, time.time())
 
-        offer = {node: room for node, room in free.items() if room > 0 and need.node in (None, node)}
+        offer = {node: free[node] for node in ([need.node] if need.node else free) if free.get(node, 0) > 0}
         state = f"free: {_spell(offer) or 'none'}" + ("; objects that this run left hold GPUs too" if forfeited else "")
         if short_for >= patience:
             raise Blocked(
@@ -199,8 +200,7 @@ class Allocator:
         with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.01):
             if not path.exists() or path.stat().st_mtime < max(time.time() - max_age, not_before):
                 write_atomically(path, json.dumps(dict(pool.free_gpus())))
-            free: dict[str, int] = json.loads(path.read_bytes())
-        return free
+            return _read_free(path, path.stat().st_mtime_ns)
 
     def _drop(self, matches: Callable[[_Claim], bool]) -> None:
         with self._books() as books:
@@ -216,6 +216,12 @@ class Allocator:
             yield books
             if (changed := asdict(books)) != stored:
                 write_atomically(path, json.dumps(changed))
+
+
+@lru_cache(maxsize=8)
+def _read_free(path: Path, _version: int) -> dict[str, int]:
+    """Cached, since a sweep reserves once for each node in it."""
+    return dict(json.loads(path.read_bytes()))
 
 
 def _spell(nodes: Mapping[str, int]) -> str:
