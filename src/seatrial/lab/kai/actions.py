@@ -168,7 +168,8 @@ class _Cycle:
 
     def _make_room(self, action: str, job: Job, candidates: Iterable[Victim], must_fit_elsewhere: bool = False) -> bool:
         """Evict candidates until the job's next tasks fit, then spare those that made no difference."""
-        tasks, chosen = job.next_tasks(), []
+        tasks = job.next_tasks()
+        chosen: list[Victim] = []
 
         def fits() -> bool:
             if self._try(job, tasks, after_leavers=True):

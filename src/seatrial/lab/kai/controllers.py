@@ -57,6 +57,14 @@ def _conditions(item: Object, up: bool) -> Iterator[Object]:
         }
 
 
+def collect_garbage(view: View) -> Work:
+    """Kubernetes does this too, but only once it has noticed the new kinds, which takes it half a minute."""
+    for item in (*view.groups, *view.bind_requests):
+        owners = item["metadata"].get("ownerReferences", [])
+        if owners and not is_ending(item) and all(view.pods.saw_deleted(owner["uid"]) for owner in owners):
+            yield view.delete(item)
+
+
 def group_pods(view: View) -> Work:
     for pod in view.pods:
         ours = pod["spec"].get("schedulerName") == names.SCHEDULER_NAME
@@ -74,7 +82,7 @@ async def _group(view: View, pod: Object) -> None:
 def group_for(pod: Object, queue_label: str = names.QUEUE_LABEL) -> Object:
     """The PodGroup of a pod that names none. Every pod counts as its own top owner."""
     labels, annotations = labels_of(pod), annotations_of(pod)
-    spec = {
+    spec: Object = {
         "minMember": 1,
         "queue": labels.get(queue_label, "default-queue"),
         "priorityClassName": labels.get("priorityClassName") or pod["spec"].get("priorityClassName") or "train",

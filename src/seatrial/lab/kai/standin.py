@@ -40,6 +40,7 @@ def work(view: View, scheduler: Scheduler) -> Iterator[Awaitable[object]]:
         names.QUEUE_CONTROLLER: controllers.account_for_queues(view, cluster),
         names.SCHEDULER: scheduler.work(cluster),  # last, since it tries things out on `cluster`
     }
+    yield from controllers.collect_garbage(view)
     for component, writes in components.items():
         if view.is_up(component):
             try:

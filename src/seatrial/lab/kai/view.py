@@ -47,8 +47,8 @@ class View:
         if change := {k: _merge_patch(now.get(k), v or None) for k, v in fields.items() if now.get(k) != (v or None)}:
             await self.patch(item, {"status": change}, "status")
 
-    async def delete(self, pod: Object) -> None:
-        self._learn(await self.api.delete(pod))
+    async def delete(self, item: Object) -> None:
+        self._learn(await self.api.delete(item))
 
     def _learn(self, item: Object) -> Object:
         if item["kind"] in self.mirrors:

@@ -18,7 +18,7 @@ import yaml
 from seatrial.lab.kubernetes import objects
 from seatrial.lab.kubernetes.objects import Object, key_of, path_of, uid_of
 
-CALL_LIMIT = 30.0
+CALL_LIMIT = 15.0
 RETRY_PAUSE = 0.25
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
@@ -173,6 +173,9 @@ class Mirror:
 
     def get(self, key: str) -> Object | None:
         return self._items.get(key)
+
+    def saw_deleted(self, uid: str) -> bool:
+        return uid in self._deleted
 
     def learn(self, item: Object) -> None:
         """Take in what a write returned, so that no decision rests on the state before it."""
