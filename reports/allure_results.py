@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from uuid import uuid4
 from allure_commons import model2 as model
 from allure_commons.logger import AllureFileLogger
 
-from seatrial import verdict
 from seatrial.records import CheckRecord, RunRecord, Step
 from seatrial.reports import wording
+from seatrial.reports.past import Past
 
 STATUSES = {
     "passed": "passed",
@@ -23,35 +24,74 @@ STATUSES = {
     "not_applicable": "skipped",
 }
 _SEVERITIES = {"preflight": "blocker", "smoke": "critical", "slow": "minor"}
+_MOST_RUNS = 19  # Allure's trends have room for 20
 
 
-def categories() -> list[dict[str, Any]]:
-    """In Allure 2's form. No result matches two of them."""
-    return list(json.loads(resources.files(__package__).joinpath("allure_categories.json").read_bytes()))
-
-
-def report_name(run: RunRecord) -> str:
-    return f"{run.site}: {verdict.headline(run)}"
-
-
-def write(run: RunRecord, folder: Path) -> None:
+def write(past: Past, folder: Path) -> None:
+    run = past.run
     logger = AllureFileLogger(folder, clean=True)
-    for check in filter(None, [*run.checks, wording.run_entry(run)]):
+    for check in wording.entries(run):
         logger.report_result(_result(run, check, logger))
     properties = [f"{_property(name)}={_property(value)}\n" for name, value in wording.environment(run).items()]
-    executor = {"name": "seatrial", "buildName": f"{wording.when(run.start)}, run {run.run}"}
+    executor = {"name": "seatrial", "buildName": _build_name(run), "buildOrder": len(past.earlier) + 1}
+    categories = resources.files(__package__).joinpath("allure_categories.json").read_bytes()
     logger.report_attached_data("".join(properties), "environment.properties")
-    logger.report_attached_data(json.dumps(categories(), indent=1), "categories.json")
+    logger.report_attached_data(categories, "categories.json")
     logger.report_attached_data(json.dumps(executor), "executor.json")
+    if past.earlier:
+        history = AllureFileLogger(folder / "history")
+        for name, content in _history(past).items():
+            history.report_attached_data(json.dumps(content), name)
+
+
+def _history(past: Past) -> dict[str, object]:
+    """The earlier runs as Allure keeps them, newest first. So no run is missed, and none is counted twice."""
+    items: dict[str, list[dict[str, object]]] = defaultdict(list)
+    statuses, durations = [], []
+    for number, run in reversed(list(enumerate(past.earlier, 1))[-_MOST_RUNS:]):
+        entries = wording.entries(run)
+        for check in entries:
+            start, duration = _milliseconds(run.start), _milliseconds(check.seconds)
+            item = {"uid": run.run, "status": STATUSES[check.outcome], "statusDetails": wording.message(check)}
+            time = {"start": start, "stop": start + duration, "duration": duration}
+            items[_history_id(run, check)].append({**item, "time": time})
+        build = {"buildOrder": number, "reportName": _build_name(run)}
+        statuses.append({**build, "data": _statistic([STATUSES[check.outcome] for check in entries])})
+        durations.append({**build, "data": {"duration": _milliseconds(run.seconds)}})
+    checks = {
+        identity: {"statistic": _statistic([item["status"] for item in own]), "items": own}
+        for identity, own in items.items()
+    }
+    return {"history.json": checks, "history-trend.json": statuses, "duration-trend.json": durations}
+
+
+def _statistic(statuses: list[object]) -> dict[str, int]:
+    return {status: statuses.count(status) for status in (*STATUSES.values(), "unknown")} | {"total": len(statuses)}
+
+
+def _build_name(run: RunRecord) -> str:
+    return f"{wording.when(run.start)}, run {run.run}"
+
+
+def _case_id(run: RunRecord, check: CheckRecord) -> str:
+    return _md5(f"{run.site}\n{check.id}")
+
+
+def _history_id(run: RunRecord, check: CheckRecord) -> str:
+    """Allure 3 ignores the id that it is given and makes this one, from the case's id and its parameters."""
+    return f"{_md5(_case_id(run, check))}.{_md5('')}"
+
+
+def _md5(text: str) -> str:
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
 
 
 def _result(run: RunRecord, check: CheckRecord, logger: Any) -> Any:
     start = check.start or run.start
-    identity = hashlib.sha256(f"{run.site}\n{check.id}".encode()).hexdigest()[:32]
     result = model.TestResult(
         uuid=str(uuid4()),
-        historyId=identity,
-        testCaseId=identity,
+        historyId=_history_id(run, check),
+        testCaseId=_case_id(run, check),
         fullName=check.id,
         name=wording.title(check.id),
         description=_description(run, check),

@@ -134,7 +134,9 @@ def _versions(past: Past) -> Iterator[Change]:
         if not (known and info.version):
             continue
         if about(known[-1]) != about(info):
-            yield Change("version", system_title(name), f"{about(known[-1])} → {about(info)}")
+            same_marks = (known[-1].stand_in, known[-1].simulated_gpus) == (info.stand_in, info.simulated_gpus)
+            then, now = (side.version if same_marks else about(side) for side in (known[-1], info))
+            yield Change("version", system_title(name), f"{then} → {now}")
         for fact, value in info.facts.items():
             if _VERSION_FACT.search(fact) and known[-1].facts.get(fact, value) != value:
                 yield Change("version", f"{system_title(name)}: {fact}", f"{known[-1].facts[fact]} → {value}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from seatrial.records import CheckRecord, GpuResult, NodeResult, RunRecord, Standing
 
 NodeKey = tuple[str, str]  # system and name
+UNREACHED = "?"  # the id of a card that no probe ran on
 WORST_FIRST: tuple[Standing, ...] = ("failed", "unproven", "passed")
 
 
@@ -17,7 +18,7 @@ class Node:
     standing: Standing
     detail: str
     check: CheckRecord
-    gpus: dict[str, GpuResult] = field(default_factory=dict)
+    gpus: list[GpuResult] = field(default_factory=list)
 
 
 def nodes_of(run: RunRecord) -> dict[NodeKey, Node]:
@@ -29,10 +30,19 @@ def nodes_of(run: RunRecord) -> dict[NodeKey, Node]:
             )
             if _is_worse(seen, node):
                 node.standing, node.detail, node.check = seen.standing, seen.detail, check
-            for gpu in seen.gpus:
-                if gpu.id not in node.gpus or _is_worse(gpu, node.gpus[gpu.id]):
-                    node.gpus[gpu.id] = gpu
+            if seen.gpus:
+                node.gpus = _merge(node.gpus, seen.gpus)
     return nodes
+
+
+def _merge(known: list[GpuResult], seen: list[GpuResult]) -> list[GpuResult]:
+    """Two sweeps' views of one node's cards. Cards that were counted but not reached only make up the number."""
+    named: dict[str, GpuResult] = {}
+    for gpu in (*known, *seen):
+        if gpu.id != UNREACHED and (gpu.id not in named or _is_worse(gpu, named[gpu.id])):
+            named[gpu.id] = gpu
+    missing = max(len(known), len(seen), len(named)) - len(named)
+    return [*named.values(), *[gpu for gpu in (*known, *seen) if gpu.id == UNREACHED][:missing]]
 
 
 def _is_worse(one: NodeResult | GpuResult, other: Node | GpuResult) -> bool:

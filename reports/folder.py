@@ -64,7 +64,7 @@ def write_all(run: RunRecord, folder: Path) -> list[str]:
         verdict.FILE_NAME: lambda _: verdict.save(run, folder),
         "junit.xml": lambda path: write_atomically(path, junit.render(run)),
         "report.html": lambda path: write_atomically(path, page.render(past, _fingerprint(folder))),
-        ALLURE_RESULTS: lambda path: allure_results.write(run, path),
+        ALLURE_RESULTS: lambda path: allure_results.write(past, path),
         "summary.md": lambda path: write_atomically(path, markdown.render(past)),
         "metrics.prom": lambda path: write_atomically(path, prometheus.render(past)),
     }

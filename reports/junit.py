@@ -14,7 +14,7 @@ _OUTPUT_LIMIT = 16_000
 
 def render(run: RunRecord) -> bytes:
     systems: dict[str, list[CheckRecord]] = defaultdict(list)
-    for check in filter(None, [*run.checks, wording.run_entry(run)]):
+    for check in wording.entries(run):
         systems[check.system].append(check)
     root = Element("testsuites", name=printable(f"seatrial on {run.site}"), time=f"{run.seconds:.3f}")
     started = datetime.fromtimestamp(run.start, UTC).strftime("%Y-%m-%dT%H:%M:%S")

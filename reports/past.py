@@ -40,6 +40,15 @@ class Past:
     def previous(self) -> RunRecord | None:
         return self.earlier[-1] if self.earlier else None
 
+    def every_check(self) -> list[str]:
+        """Those that applied to the site when they were last selected."""
+        latest = {check.id: check for run in (*self.earlier, self.run) for check in run.checks}
+        return [name for name, check in latest.items() if check.outcome != "not_applicable"]
+
+    def every_node(self) -> list[fleet.NodeKey]:
+        """Those of this run, and those that an earlier one proved."""
+        return list(dict.fromkeys([*self.nodes, *self.node_proven]))
+
     def _note_proofs(self, run: RunRecord, nodes: dict[fleet.NodeKey, fleet.Node]) -> None:
         self.check_proven |= {check.id: run.start for check in run.checks if check.outcome == "passed"}
         self.node_proven |= {key: run.start for key, node in nodes.items() if node.standing == "passed"}

@@ -106,11 +106,11 @@ def clean_hint(run: RunRecord) -> str:
     return f"`seatrial clean --site SITE --run {run.run}` removes what is left."
 
 
-def run_entry(run: RunRecord) -> CheckRecord | None:
-    """The run itself as a check, where a tool that sees only checks would miss what is wrong with it."""
+def entries(run: RunRecord) -> list[CheckRecord]:
+    """The checks, and the run itself as one where a tool that sees only checks would miss what is wrong with it."""
     if not (run.stopped or run.left_behind or run.verdict == "inconclusive"):
-        return None
-    return CheckRecord(
+        return run.checks
+    itself = CheckRecord(
         RUN_ENTRY,
         "run",
         outcome="blocked",
@@ -119,6 +119,7 @@ def run_entry(run: RunRecord) -> CheckRecord | None:
         proves="The run tried every selected check, came to its end and left nothing behind.",
         start=run.start,
     )
+    return [*run.checks, itself]
 
 
 def message(check: CheckRecord) -> str:

@@ -85,13 +85,13 @@ def readings(past: Past) -> list[Reading]:
 
 
 def _grid(system: str, nodes: list[fleet.Node]) -> Grid:
-    wanting = [n for n in nodes if n.standing != "passed" or any(g.standing != "passed" for g in n.gpus.values())]
+    wanting = [n for n in nodes if n.standing != "passed" or any(g.standing != "passed" for g in n.gpus)]
     return Grid(
         system,
         nodes,
         sorted(wanting, key=lambda node: fleet.WORST_FIRST.index(node.standing)),
         Counter(node.standing for node in nodes),
-        Counter(gpu.model or "GPU" for node in nodes for gpu in node.gpus.values()),
+        Counter(gpu.model or "GPU" for node in nodes for gpu in node.gpus),
     )
 
 

@@ -158,3 +158,33 @@ def program():
         return pytest.skip(f"{names[0]} is not on PATH")
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    """For one module only: Playwright keeps an event loop running, which would get in other tests' way."""
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--no-first-run", *quiet])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file in a browser that is offline. The page may neither raise an error nor ask for anything."""
+    contexts, trouble = [], []
+
+    def open_(file, **options):
+        contexts.append(browser.new_context(offline=True, **{"viewport": {"width": 1280, "height": 800}, **options}))
+        page = contexts[-1].new_page()
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url.startswith(("http", "ws")) and trouble.append(request.url))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert trouble == []
