@@ -6,6 +6,7 @@ from base64 import b64encode
 
 from aiohttp import web
 
+from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names
 from seatrial.lab.kai.view import View
 from seatrial.lab.kubernetes.objects import GPU, Object, annotations_of, dig, key_of, name_of
@@ -62,6 +63,10 @@ def objection(item: Object, *, sharing: bool) -> str:
 
 def mutations(pod: Object, runtime_class: str) -> list[Object]:
     """A pod that shares a GPU learns which from ConfigMaps that the binder writes later."""
+    if is_broken("kai-pods-see-every-gpu"):
+        return [
+            {"op": "add", "path": "/spec/containers/0/env", "value": [{"name": SHARED_VARIABLES[0], "value": "all"}]}
+        ]
     if not shares_a_gpu(pod):
         return []
     stem = f"{name_of(pod)[:33].rstrip('-.')}-{secrets.token_hex(4)[:7]}-shared-gpu"

@@ -50,7 +50,7 @@ def foundations() -> list[Object]:
     """What the rest needs to be there: definitions, namespaces and their accounts."""
     namespaces = (names.NAMESPACE, names.RESERVATIONS)
     return [
-        *map(_definition, _SPECS),
+        *map(definition, _SPECS),
         *({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in namespaces),
         *map(service_account, namespaces),
     ]
@@ -131,7 +131,7 @@ def webhooks(port: int, authority: bytes) -> list[Object]:
     ]
 
 
-def _definition(kind: str) -> Object:
+def definition(kind: str) -> Object:
     group, version = names.API_VERSIONS[kind].split("/")
     served = {
         "name": version,

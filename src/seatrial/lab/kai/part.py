@@ -21,15 +21,11 @@ class Kai(Part):
         self.admin = Admin(self.others["kubernetes"]["kubeconfig"])
         self.webhooks = installation.webhooks(port, (cluster / "ca.crt").read_bytes())
         self.spawn("stand-in", [sys.executable, "-m", "seatrial.lab.kai.standin", cluster, str(port)])
-        for item in installation.foundations():
-            self.admin.put(item)
         self.restore()
 
     def restore(self) -> None:
         """Make the installation what it should be, whatever was done to it, and wait until it works."""
-        for component in names.COMPONENTS:
-            self.admin.put(installation.deployment(component))
-        for item in self.webhooks:
+        for item in (*installation.foundations(), *map(installation.deployment, names.COMPONENTS), *self.webhooks):
             self.admin.put(item)
         self.wait_until("KAI's components", lambda: all(map(self.is_ready, names.COMPONENTS)))
         for item in installation.settings():
@@ -74,7 +70,14 @@ class Kai(Part):
             self.admin.delete(path_of(item))
 
     def profile(self) -> dict[str, Any]:
-        return {"kai": {"stand_in": True, "simulated_gpus": True}}
+        return {
+            "kai": {
+                "stand_in": True,
+                "simulated_gpus": True,
+                "version": names.VERSION,
+                "canary_queues": ["default-queue"],
+            }
+        }
 
 
 PART = Kai

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Iterator
 
+from seatrial.lab.home import is_broken
 from seatrial.lab.kai import actions, names
 from seatrial.lab.kai.actions import Decisions, Eviction
 from seatrial.lab.kai.installation import make
@@ -38,6 +39,8 @@ class Scheduler:
         self._saying: set[tuple[str, str, str]] = set()
 
     def work(self, cluster: Cluster) -> Iterator[Awaitable[object]]:
+        if is_broken("kai-scheduler-wedged"):
+            return
         shard = self._view.shards.get("default")
         enabled = [a for a in actions.ACTIONS if dig(shard, "spec", "actions", a, "enabled", default=True)]
         decisions = actions.decide(cluster, time.time(), enabled)
