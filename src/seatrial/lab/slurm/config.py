@@ -20,6 +20,8 @@ class Changes:
         partition: added to the default partition's line.
         on_submit: Lua statements on `job`, which the controller runs on each submission.
         task_prolog: shell lines to run before each task; what they print as `export A=b` is in its environment.
+        standby: whether a backup controller is configured. None is ever started.
+        nodes: the nodes that are configured.
         unshared: nodes that have an empty folder where the work folder should be.
     """
 
@@ -27,13 +29,16 @@ class Changes:
     partition: str = ""
     on_submit: str = ""
     task_prolog: str = ""
+    standby: bool = False
+    nodes: tuple[str, ...] = NODES
     unshared: tuple[str, ...] = ()
 
 
-def slurm_conf(folder: Path, changes: Changes, **own: str) -> str:
+def slurm_conf(folder: Path, changes: Changes, own: Mapping[str, str | None]) -> str:
     """`own` holds the keys that differ between the controller, the nodes and the users."""
     settings = {
         "ClusterName": "lab",
+        "CommunicationParameters": "NoCtldInAddrAny",
         "SlurmctldHost": "localhost(127.0.0.1)",
         "AuthType": "auth/munge",
         "DebugFlags": "NO_CONF_HASH",
@@ -62,7 +67,8 @@ def slurm_conf(folder: Path, changes: Changes, **own: str) -> str:
     hardware = f"CPUs={CPUS} RealMemory=131072 Gres=gpu:h100:{fleet.PER_NODE}"
     lines = [
         *(f"{key}={value}" for key, value in settings.items() if value is not None),
-        *(f"NodeName={node} NodeAddr=127.0.0.1 Port={6820 + n} {hardware}" for n, node in enumerate(NODES)),
+        *(["SlurmctldHost=standby(127.0.0.3)"] if changes.standby else []),
+        *(f"NodeName={node} NodeAddr=127.0.0.1 Port={6820 + n} {hardware}" for n, node in enumerate(changes.nodes)),
         f"PartitionName=main Nodes=ALL Default=YES MaxTime=1-0 {changes.partition}",
         "PartitionName=debug Nodes=ALL MaxTime=15",
     ]

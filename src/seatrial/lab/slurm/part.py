@@ -2,8 +2,8 @@
 
 Slurm takes root and its own account for operators, and a slurmd without privileges runs only its own user's jobs. To
 have an ordinary user all the same, the caller has two identities. Slurm learns who is asking from munge, so there are
-two munge daemons with one key, each in a user namespace that gives the caller another uid: whoever asks through one is
-Slurm's account, and through the other, the user whom the jobs belong to.
+two munge daemons with one key, in user namespaces that give the caller different uids: whoever asks through one is
+root, and through the other, the user whom the jobs belong to. Neither has any right on this machine but the caller's.
 """
 
 import os
@@ -49,7 +49,7 @@ class Slurm(Part):
 
     def start(self) -> None:
         self.user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
-        self.operator = pwd.getpwnam("daemon")
+        self._slurm_account = pwd.getpwnam("daemon")
         for name in ("work", "dev", "sbin"):
             (self.folder / name).mkdir()
         for name in DAEMONS:  # under any other name, they take themselves for clients and ignore the nodes' GPUs
@@ -57,7 +57,9 @@ class Slurm(Part):
         for index in range(fleet.PER_NODE):
             (self.folder / f"dev/gpu{index}").symlink_to(os.devnull)  # Slurm counts only character devices as GPUs
         self._make_namespaces()
-        self._start_munge()
+        key = self.folder / "munge.key"
+        key.touch(0o600)
+        key.write_bytes(os.urandom(128))
         self._write_commands()
         self.restart()
 
@@ -69,6 +71,7 @@ class Slurm(Part):
                 "simulated_gpus": True,
                 "work_dir": str(self.folder / "work"),
                 "python": sys.executable,
+                "operator": True,
                 "cluster": "lab",
                 "partitions": ["main", "debug"],
                 "nodes": list(NODES),
@@ -87,16 +90,17 @@ class Slurm(Part):
     def restart(self, changes: Changes | None = None) -> None:
         """Start the controller and the nodes afresh, with no jobs."""
         changes = changes or Changes()
-        for daemon in (*NODES, "slurmctld"):
-            self.end(daemon)
+        for name in (*NODES, "slurmctld", "munge-user", "munge-root"):
+            self.end(name)
+        self._start_munge()
         for name in ("state", "spool"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
             (self.folder / name).mkdir()
         self._write_configuration(changes)
-        controller = [*self._enter, *_become(self.operator), f"{self.folder}/sbin/slurmctld", "-D", "-c"]
-        self.spawn("slurmctld", controller, self._environment("operator"))
+        controller = [*self._enter, *_become(self._slurm_account), f"{self.folder}/sbin/slurmctld", "-D", "-c"]
+        self.spawn("slurmctld", controller, self._environment("controller"))
         self.wait_until("Slurm's controller", lambda: "UP" in self.ask("scontrol", "ping"))
-        for node in NODES:
+        for node in changes.nodes:
             hiding = self._hide_work_folder() if node in changes.unshared else []
             daemon = [f"{self.folder}/sbin/slurmd", "-D", "-N", node, "-d", f"{self.folder}/sbin/slurmstepd"]
             self.spawn(node, [*self._enter, *hiding, *daemon], self._environment("node"))
@@ -124,12 +128,11 @@ class Slurm(Part):
 
     def _start_munge(self) -> None:
         key = self.folder / "munge.key"
-        key.touch(0o600)
-        key.write_bytes(os.urandom(128))
-        for who, becoming in (("user", []), ("operator", _become(self.operator))):
+        for who, becoming in (("user", []), ("root", _become(pwd.getpwuid(0)))):
             files = [f"--{kind}-file={self.folder}/munge-{who}.{kind}" for kind in ("pid", "seed")]
             options = ["--foreground", "--force", "--group-update-time=-1", f"--key-file={key}", *files]
             socket = self.folder / f"munge-{who}.socket"
+            socket.unlink(missing_ok=True)
             command = [*self._enter, *becoming, SLURM.command("munged"), *options, f"--socket={socket}"]
             self.spawn(f"munge-{who}", command, SLURM.environment())
             self.wait_until("munge", socket.exists)
@@ -148,17 +151,17 @@ class Slurm(Part):
             (self.folder / f"{who}.sh").write_text(f"export PATH={shlex.quote(str(self.folder / who))}:$PATH\n")
 
     def _write_configuration(self, changes: Changes) -> None:
-        plugins = {"PluginDir": str(path) for path in SLURM.find("usr/lib/*/slurm-wlm")}
-        for who, munge in (("operator", "operator"), ("node", "operator"), ("user", "user")):
-            text = config.slurm_conf(
-                self.folder,
-                changes,
-                SlurmUser=self.operator.pw_name,
-                SlurmdUser=(self.user if who == "node" else self.operator).pw_name,
-                AuthInfo=f"socket={self.folder}/munge-{munge}.socket",
-                **plugins,
-            )
-            (self.folder / f"{who}.conf").write_text(text)
+        user, plugins = self.user.pw_name, os.pathsep.join(map(str, SLURM.find("usr/lib/*/slurm-wlm")))
+        # A daemon must be named as the account that it runs as; its peers must name it as munge knows it.
+        for who, controller, nodes, munge in (
+            ("controller", self._slurm_account.pw_name, "root", "user"),
+            ("node", user, user, "root"),
+            ("user", user, "root", "user"),
+            ("operator", user, "root", "root"),
+        ):
+            socket = f"socket={self.folder}/munge-{munge}.socket"
+            own = {"SlurmUser": controller, "SlurmdUser": nodes, "AuthInfo": socket, "PluginDir": plugins or None}
+            (self.folder / f"{who}.conf").write_text(config.slurm_conf(self.folder, changes, own))
         (self.folder / "gres.conf").write_text(
             f"Name=gpu Type=h100 File={self.folder}/dev/gpu[0-{fleet.PER_NODE - 1}]\n"
         )

@@ -1,0 +1,1 @@
+"""Slurm, through its commands on a login host."""

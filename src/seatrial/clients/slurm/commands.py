@@ -1,0 +1,50 @@
+"""Runs Slurm's commands, and sorts their complaints by what can be done about them."""
+
+import re
+from collections.abc import Sequence
+
+from seatrial.clients.shell import Result, Shell
+from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable
+
+CONTROLLER_HINT = "Is slurmctld running, and can the login host reach its port? See its log."
+
+_UNAUTHENTICATED = r"munge|authentication error|invalid credential"
+_SILENT = (
+    r"unable to contact slurm controller|timed out|zero bytes|connection (refused|reset)|communication \w+ failure"
+    r"|temporarily|try again|standby mode|unexpected (missing socket|message)"
+)
+_UNCONFIGURED = r"configuration file|could not establish a configuration source|s_p_parse_file|incompatible version"
+_NOT_ALLOWED = r"permission denied|not permitted|invalid user id|violates accounting/qos policy|submit\w*limit"
+
+
+class Denied(Blocked):
+    """Slurm does not let our user do this."""
+
+
+def ask(shell: Shell, command: Sequence[str]) -> str:
+    """What a command prints, if it succeeds."""
+    return answer(shell.run(command))
+
+
+def answer(result: Result) -> str:
+    if not result.ok:
+        raise trouble(result)
+    return result.stdout
+
+
+def trouble(result: Result, doing: str = "") -> Trouble:
+    """A failed command as the kind of trouble that it is. `Transient` unless Slurm gave a definite answer."""
+    reason = f"{doing or result.command.partition(' ')[0] + ' failed'}: {result.said}"
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, result.stderr or result.stdout, re.IGNORECASE))
+
+    if says(_UNAUTHENTICATED):
+        return Transient(reason, hint="Is munged running on the login host, with the cluster's key and its time?")
+    if says(_UNCONFIGURED):
+        return Unreachable(reason, hint="Check SLURM_CONF and Slurm's version on the login host.")
+    if says(_NOT_ALLOWED):
+        return Denied(reason, hint="Check this user's rights and limits, and slurm.account, partition and qos.")
+    if says(_SILENT) or not says(r"invalid|error|not found|unknown|job"):
+        return Transient(reason, hint=CONTROLLER_HINT)
+    return Failed(reason)

@@ -1,0 +1,30 @@
+"""Holds what Slurm says of its partitions and nodes against the profile."""
+
+from collections.abc import Sequence
+
+from seatrial import evidence
+from seatrial.clients.batch import Node
+from seatrial.clients.slurm.cluster import Cluster
+from seatrial.records import NodeResult
+from seatrial.text import listing
+
+
+def partition_problems(cluster: Cluster) -> list[str]:
+    """What is wrong with the partitions that the profile relies on."""
+    problems = [] if cluster.home_partition else ["there is no default partition, and slurm.partition names none"]
+    for name in cluster.wanted_partitions:
+        partition = cluster.partitions.get(name)
+        if partition is None:
+            problems.append(f"there is no partition {name} (Slurm has {listing(cluster.partitions) or 'none'})")
+        elif partition.state != "UP":
+            problems.append(f"partition {name} is {partition.state or 'in no state'}")
+        elif partition.settings.get("TotalNodes") == "0":
+            problems.append(f"partition {name} has no nodes")
+    return problems
+
+
+def broken_nodes(nodes: Sequence[Node]) -> list[str]:
+    """Record a row for each node, and describe those that are down, drained or silent."""
+    for node in nodes:
+        evidence.node(NodeResult(node.name, "failed" if node.condition == "down" else "passed", node.why))
+    return [str(node) for node in nodes if node.condition == "down"]

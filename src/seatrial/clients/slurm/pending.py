@@ -1,0 +1,37 @@
+"""Tells a job that waits its turn from one that nothing will ever start."""
+
+from collections.abc import Sequence
+
+from seatrial.clients.batch import Job, Node
+from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.text import listing
+
+_HOPELESS = {
+    "PartitionDown": "Bring the partition up, or name another in the profile.",
+    "PartitionInactive": "Bring the partition up, or name another in the profile.",
+    "PartitionTimeLimit": "Lower slurm.time_limit.",
+    "PartitionNodeLimit": "Compare slurm.submit_args with the partition's limits.",
+    "PartitionConfig": "Compare slurm.submit_args with the partition's limits.",
+    "BadConstraints": "No node has what slurm.submit_args asks for.",
+    "InvalidAccount": "Check slurm.account.",
+    "InvalidQOS": "Check slurm.qos.",
+    "DependencyNeverSatisfied": "",
+}
+
+
+def explain(job: Job, nodes: Sequence[Node], waited: str) -> Trouble:
+    """`nodes` are those that could run it. `ReqNodeNotAvail` alone proves nothing: a busy node causes it too."""
+    reason = job.status.reason
+    told = f"{job} did not start within {waited}: it is {job.status}"
+    if reason in _HOPELESS:
+        return Failed(told, hint=_HOPELESS[reason])
+    if job.status.phase == "held":
+        return Failed(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
+    if nodes and all(node.condition == "down" for node in nodes):
+        return Failed(f"{told}, and {listing(map(str, nodes), 4)}")
+    if not reason and (idle := [node.name for node in nodes if node.usable and node.state == "idle"]):
+        return Failed(
+            f"{told}, and Slurm gives no reason, with nothing running on {listing(idle, 4)}",
+            hint="Is the scheduler running? `sdiag` shows its cycles.",
+        )
+    return Blocked(told, hint="It waits behind other work or a limit. Run later, or raise timeouts.pending.")

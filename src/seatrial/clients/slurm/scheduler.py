@@ -1,0 +1,122 @@
+"""Slurm's commands for jobs."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from seatrial.clients.batch import Job, Node, Scheduler, Status
+from seatrial.clients.shell import Result, Shell
+from seatrial.clients.slurm import commands, parsing, pending
+from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
+from seatrial.clients.slurm.parsing import JobRow
+from seatrial.errors import Failed, Transient, Trouble
+from seatrial.profile.slurm import SlurmSection
+
+
+class SlurmScheduler(Scheduler):
+    """It needs no accounting: `squeue` lists a job for some minutes after its end."""
+
+    title = "Slurm"
+    programs = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
+    node_variable = "SLURMD_NODENAME"
+
+    def __init__(self, shell: Shell, cluster: Cluster, section: SlurmSection, lifetime: float) -> None:
+        super().__init__(shell)
+        self._cluster = cluster
+        self._section = section
+        self._lifetime = lifetime
+
+    def submit_command(self, job: Job) -> list[str]:
+        spec, section = job.spec, self._section
+        partition = spec.queue or (self._cluster.gpu_partition if spec.gpus else section.partition)
+        known = self._cluster.partitions.get(partition or self._cluster.home_partition or "")
+        minutes = min(job.minutes, (known and known.max_minutes) or job.minutes)
+        stem = job.stem + (".%a" if any(argument.startswith("--array=") for argument in spec.args) else "")
+        wishes = {
+            "partition": partition,
+            "account": section.account,
+            "qos": section.qos,
+            "nodelist": spec.node,
+            "gres": spec.gpus and ":".join(filter(None, ["gpu", section.gpu_type, str(spec.gpus)])),
+        }
+        return [
+            "sbatch",
+            *section.submit_args,
+            *(section.gpu_submit_args if spec.gpus else ()),
+            *(f"--{option}={value}" for option, value in wishes.items() if value),
+            *spec.args,
+            # These come last, so that no argument of a site can hide a job from clean-up.
+            "--parsable",
+            "--no-requeue",
+            f"--job-name={job.name}",
+            f"--time={minutes}",
+            f"--deadline=now+{math.ceil(self._lifetime / 60) + minutes}minutes",
+            f"--output={stem}.out",
+            f"--error={stem}.err",
+        ]
+
+    def submitted_id(self, job: Job, result: Result) -> str:
+        if number := parsing.job_id(result.stdout):
+            return number
+        if result.ok:
+            raise Transient(f"sbatch gave no job id for {job}: {result.said}")
+        trouble = commands.trouble(result, f"sbatch did not accept {job}")
+        if type(trouble) is Failed:
+            trouble.hint = "Check partition, account, qos, gpu_type and submit_args in the profile's slurm section."
+        raise trouble
+
+    def rows(self, jobs: Sequence[Job]) -> list[JobRow]:
+        """The jobs that Slurm lists; of an array, every task."""
+        numbers = ",".join(dict.fromkeys(job.id.partition("_")[0] for job in jobs))
+        result = self.shell.run([*OUR_JOBS, "--array", "--states=all", f"--jobs={numbers}", parsing.JOB_COLUMNS])
+        if not result.ok and "Invalid job id" in result.stderr:
+            return []
+        return parsing.jobs(_listing(result))
+
+    def statuses(self, jobs: Sequence[Job]) -> Mapping[str, Status]:
+        return {status.id: status for status in (row.status for row in self.rows(jobs))}
+
+    def named(self, name: str) -> list[Status]:
+        return self._list("--states=all", f"--name={name}")
+
+    def unfinished(self) -> list[Status]:
+        return self._list()
+
+    def cancel(self, names: Sequence[str]) -> None:
+        """By id, since `scancel` takes only one name at a time."""
+        self.cancel_again([status for status in self.unfinished() if status.name in names])
+
+    def cancel_again(self, survivors: Sequence[Status]) -> None:
+        if numbers := list(dict.fromkeys(status.id for status in survivors)):
+            result = self.shell.run(["scancel", "--quiet", *numbers])
+            # A job may end under it, which some releases complain of. The next listing shows who is left.
+            if not result.ok and type(trouble := commands.trouble(result)) is not Failed:
+                raise trouble
+
+    def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
+        nodes = self.nodes()
+
+        def candidates(job: Job) -> list[Node]:
+            if job.spec.node:
+                return [node for node in nodes if node.name == job.spec.node]
+            return [node for node in nodes if node.queue == job.status.queue and node.gpus >= job.spec.gpus]
+
+        return [pending.explain(job, candidates(job), waited) for job in jobs]
+
+    def details(self, jobs: Sequence[Job]) -> str:
+        results = self.shell.run_all([["scontrol", "--details", "show", "job", job.id] for job in jobs])
+        return "\n".join(result.text.strip() for result in results)
+
+    def nodes(self) -> list[Node]:
+        return self._cluster.nodes()
+
+    def _list(self, *options: str) -> list[Status]:
+        text = _listing(self.shell.run([*OUR_JOBS, *options, parsing.NAME_COLUMNS]))
+        return [job.status for job in parsing.named_jobs(text)]
+
+
+def _listing(result: Result) -> str:
+    """One failed `squeue` says nothing about the jobs, whatever its complaint."""
+    if not result.ok:
+        trouble = commands.trouble(result)
+        raise Transient(trouble.reason, hint=trouble.hint)
+    return result.stdout

@@ -1,0 +1,40 @@
+"""What Slurm's words for the states of jobs and nodes mean. A word that is not known here never means success."""
+
+import re
+from typing import Literal
+
+from seatrial.clients.batch import Phase
+
+_PHASES: dict[Phase, str] = {
+    "pending": "PENDING CONFIGURING REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT",
+    "running": "RUNNING RESIZING SIGNALING COMPLETING STAGE_OUT",
+    "suspended": "SUSPENDED STOPPED",
+    "done": "COMPLETED",
+    "failed": "BOOT_FAIL CANCELLED DEADLINE FAILED LAUNCH_FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT",
+}
+_PHASE_OF = {state: phase for phase, states in _PHASES.items() for state in states.split()}
+
+# Idle or full, asleep to save power, or spoken for by a job to come: each of these takes work sooner or later.
+_WORKING = {"idle", "mixed", "allocated", "completing", "planned"}
+_ASLEEP = {"cloud", "powered_down", "powering_down", "powering_up", "power_down"}
+_SET_ASIDE = {"reserved", "maint", "future", "perfctrs", "blocked", "reboot", "reboot_requested", "reboot_issued"}
+_BROKEN = {"down", "drain", "drained", "draining", "fail", "failing", "inval", "invalid", "invalid_reg", "unknown"}
+_MARKS = "*~#!%$@^-+"
+
+
+def phase_of(state: str) -> Phase:
+    return _PHASE_OF.get(state, "unknown")
+
+
+def node_condition(state: str) -> Literal["working", "set aside", "broken"]:
+    """Judge a node's state as `sinfo` prints it, such as `mixed-`, `idle~`, `down*` or `idle+drain`."""
+    words = set(re.findall(r"[a-z_]+", state.lower()))
+    marks = set(state) & set(_MARKS)
+    if not words or "*" in marks or words & _BROKEN or words - _WORKING - _ASLEEP - _SET_ASIDE:
+        return "broken"
+    return "set aside" if words & _SET_ASIDE or marks & set("$@^") else "working"
+
+
+def describe_node_state(state: str) -> str:
+    """The state with its mark spelled out: `idle*` is easily read as healthy."""
+    return f"{state.replace('*', '')} and not responding" if "*" in state else state

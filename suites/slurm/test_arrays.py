@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from seatrial.allocator import Reservation
+    from seatrial.clients.slurm.trial import Slurm
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.mark.requires("slurm.shared_nodes")
+@pytest.mark.creates("1 array of 2 tasks", "1 work folder")
+def test_array_tasks_overlap_on_one_node(slurm: Slurm) -> None:
+    """Two tasks of an array run at the same time on a node that has room for both.
+
+    Each waits for the other before it ends. If they run one after another, the reason says which setting causes it.
+    """
+    first, second = slurm.run_two_tasks_together()
+
+    assert first.node == second.node, f"both tasks were sent to one node, and ran on {first.node} and {second.node}"
+
+
+@pytest.mark.gpu(needs=2, per_node=2)
+@pytest.mark.requires("slurm.shared_nodes")
+@pytest.mark.creates("1 array of 2 tasks with 1 GPU each", "1 work folder")
+def test_overlapping_tasks_have_their_own_gpus(slurm: Slurm, reservation: Reservation) -> None:
+    """Two array tasks that run at the same time on one node each get a different GPU."""
+    (node,) = reservation.nodes
+
+    first, second = slurm.gpus_of_two_tasks(node)
+
+    for task in (first, second):
+        assert len(task.usable) == 1, f"a task was granted 1 GPU on {node} and can use {len(task.usable)}: {task}"
+    assert first.usable != second.usable, f"both tasks were given the same GPU on {node}, {first.usable[0]}"

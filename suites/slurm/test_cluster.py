@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from seatrial.text import listing
+
+if TYPE_CHECKING:
+    from seatrial.clients.slurm.trial import Slurm
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.mark.requires("slurm.cluster")
+def test_cluster_is_the_expected_one(slurm: Slurm) -> None:
+    """The login host's commands reach the cluster that the profile names."""
+    found = slurm.cluster.configuration.get("ClusterName")
+
+    assert found == slurm.section.cluster, f"this is cluster {found}, and the profile says {slurm.section.cluster}"
+
+
+def test_every_controller_is_up(slurm: Slurm) -> None:
+    """The primary controller and each backup answer, so one could take over. No failover is provoked."""
+    down = [f"the {each.role} controller on {each.host} is DOWN" for each in slurm.controllers() if not each.up]
+
+    assert not down, listing(down)
+
+
+@pytest.mark.smoke
+def test_partitions_are_up(slurm: Slurm) -> None:
+    """The partition that our jobs use, and each that the profile names, exists, is up and has nodes."""
+    problems = slurm.partition_problems()
+
+    assert not problems, listing(problems, separator="; ")
+
+
+@pytest.mark.smoke
+def test_no_node_is_down_or_drained(slurm: Slurm) -> None:
+    """No node is down, drained, invalid or silent. A full, reserved or sleeping node is healthy."""
+    broken = slurm.broken_nodes()
+
+    assert not broken, listing(broken, separator="; ")
+
+
+@pytest.mark.requires("slurm.nodes")
+def test_nodes_match_the_inventory(slurm: Slurm) -> None:
+    """Slurm lists every node that the profile expects."""
+    missing = slurm.missing_nodes()
+
+    assert not missing, f"Slurm does not list {listing(missing)}"
