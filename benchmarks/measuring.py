@@ -14,6 +14,7 @@ from seatrial.lab import visiting
 from seatrial.reports.terminal import console
 
 ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "benchmarks/workloads"
 PYTHON = sys.executable
 LIMIT = 1200
 

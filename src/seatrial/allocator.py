@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -104,6 +105,7 @@ class Allocator:
         self.budget = budget
         self._folder = folder
         self._timeouts = timeouts
+        self._changed = threading.Condition()
 
     def reserve(self, pool: Pool, need: Need, *, patience: float | None = None) -> Reservation:
         """Wait for `need`, and hold it until `release` or the end of the check's clean-up.
@@ -133,7 +135,7 @@ class Allocator:
                 lambda answer: isinstance(answer, dict),
                 within=self._timeouts.run,
                 seen=lambda answer: answer if isinstance(answer, str) else f"reserved {_spell(answer)}",
-                pause=lambda seconds: waiting.sleep(min(seconds, 0.1)),
+                pause=self._pause,
             )
         except BaseException:
             self._drop(lambda other: other.ticket == claim.ticket)
@@ -202,6 +204,11 @@ class Allocator:
                 write_atomically(path, json.dumps(dict(pool.free_gpus())))
             return _read_free(path, path.stat().st_mtime_ns)
 
+    def _pause(self, _: float) -> None:
+        """Until a thread of this process changes the books, or another process may have."""
+        with self._changed:
+            self._changed.wait(0.1)
+
     def _drop(self, matches: Callable[[_Claim], bool]) -> None:
         with self._books() as books:
             books.claims = [claim for claim in books.claims if not matches(claim)]
@@ -210,12 +217,13 @@ class Allocator:
     def _books(self) -> Iterator[_Books]:
         self._folder.mkdir(exist_ok=True)
         path = self._folder / "books.json"
-        with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.005):
+        with self._changed, FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.005):
             stored = json.loads(path.read_bytes()) if path.exists() else asdict(_Books())
             books = _Books([_Claim(**claim) for claim in stored["claims"]], dict(stored["short_since"]))
             yield books
             if (changed := asdict(books)) != stored:
                 write_atomically(path, json.dumps(changed))
+                self._changed.notify_all()
 
 
 @lru_cache(maxsize=8)

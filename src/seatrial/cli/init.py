@@ -9,6 +9,7 @@ from typing import Any
 
 from seatrial import redaction, waiting
 from seatrial.cli.connecting import connected
+from seatrial.clients.gpus import site as gpus
 from seatrial.errors import BadInput, Failed, Trouble
 from seatrial.files import write_atomically
 from seatrial.profile import Profile, parse_profile
@@ -103,7 +104,9 @@ def _survey(systems: Systems, optional: set[str]) -> dict[str, Any]:
         raise Failed(printable("\n".join(failed)), hint="No profile was written.")
     for name, trouble in troubles.items():
         print(printable(f"{TITLES[name]}: left out: {trouble.reason}"), file=sys.stderr)
-    return {name: answer for name, answer in answers.items() if name not in troubles}
+    found = {name: answer for name, answer in answers.items() if name not in troubles}
+    hardware = gpus.survey(systems, list(found))
+    return found | ({"gpus": hardware} if hardware else {})
 
 
 def _anchored(given: Any, parsed: Profile | Any) -> Any:

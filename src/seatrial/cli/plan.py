@@ -12,6 +12,7 @@ import pytest
 from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
 from seatrial.cli.run import add_selection_options, pytest_arguments
+from seatrial.clients.gpus import site as gpus
 from seatrial.errors import BadInput
 from seatrial.fixtures import gate
 from seatrial.fixtures.selection import describe
@@ -79,13 +80,15 @@ def _plan(items: list[pytest.Item], systems: Systems) -> Plan:
     running = [record for record in records if not reasons[record.id]]
     sweeps = any("gpu" in record.markers and record.creates and not record.gpus for record in running)
     creating = {record.system for record in running if record.creates} & set(TITLES)
+    images = [image for name in creating for image in systems[name].images()]
+    images += gpus.images(profile) if "kubernetes" in creating else []
     return Plan(
         site=profile.name,
         checks=[{key: getattr(r, key) for key in ("id", "system", "proves", "creates", "gpus")} for r in running],
         not_applicable={check: reason for check, reason in reasons.items() if reason},
         largest_check=max((record.gpus for record in running), default=0),
         peak_gpus=profile.gpu_budget if sweeps else min(profile.gpu_budget, sum(record.gpus for record in running)),
-        images=sorted({printable(image) for name in creating for image in systems[name].images()}),
+        images=sorted(set(map(printable, images))),
     )
 
 

@@ -1,0 +1,1 @@
+"""Programs that the benchmarks time as whole processes."""

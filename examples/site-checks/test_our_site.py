@@ -1,0 +1,31 @@
+"""A site's own checks. They live in the site's repository, and need only seatrial installed.
+
+Alone: `pytest --site staging`. With the suite, in one report: `seatrial run --site staging --also .`
+"""
+
+import pytest
+
+from seatrial import evidence
+from seatrial.clients.kai.trial import Kai
+from seatrial.clients.slurm.trial import Slurm
+
+
+@pytest.mark.slurm
+@pytest.mark.creates("1 job", "1 work folder")
+def test_scratch_has_room(slurm: Slurm) -> None:
+    """A job finds at least 1 GB free in its temporary folder."""
+    outcome = slurm.run("scratch", 'df -Pk "${TMPDIR:-/tmp}" | tail -n 1')
+
+    assert outcome.ok, str(outcome)
+    evidence.measure("free scratch space", int(outcome.stdout.split()[3]) / 1e6, "GB", floor=1)
+
+
+@pytest.mark.kai
+@pytest.mark.gpu(needs=2, per_node=2)
+@pytest.mark.creates("2 queues", "1 pod")
+def test_training_pod_gets_two_gpus(kai: Kai) -> None:
+    """A pod of the shape that our training jobs have starts, and sees both of its cards."""
+    pod = kai.running_pod(kai.queue(gpu_limit=2), "trainer", gpus=2)
+
+    seen = pod.gpus_seen()
+    assert len(seen) == 2, f"{pod} asked for 2 GPUs on {pod.node}, and sees {len(seen)}"

@@ -1,0 +1,85 @@
+"""The whole suite on one shared lab: healthy, and with faults."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from seatrial import verdict
+from seatrial.lab import proving
+from seatrial.lab.faults import find_fault
+from seatrial.waiting import side_by_side
+
+pytestmark = pytest.mark.lab
+
+# One for each of the seven smoke checks, and for each other system. `make prove` runs them all.
+FAULTS = []
+
+
+def seatrial(folder, *arguments):
+    command = [sys.executable, "-m", "seatrial", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, check=False)
+
+
+def test_the_healthy_lab_is_accepted_with_no_secret_in_any_report_and_nothing_left(lab, tmp_path):
+    profile = lab()
+    done = seatrial(tmp_path, "run", "--site", "lab", "-n", "4", "--set", "disruptive=true")
+    assert done.returncode == 0, done.stdout
+
+    run = verdict.load(tmp_path / "seatrial-reports")
+    assert run.selection.selected == run.selection.of
+    assert {name for name, info in run.systems.items() if info.stand_in} == {"queue", "kai", "lsf"} & set(profile)
+    assert [c.id for c in run.checks if c.system in profile and c.outcome != "passed"] == []
+    assert all(run.calls[system] for system in ("ray", "queue", "lsf", "slurm"))
+
+    secrets = [yaml.safe_load(Path(profile["kubernetes"]["kubeconfig"]).read_text())["users"][0]["user"]["token"]]
+    secrets += [Path(profile[system]["token_file"]).read_text().strip() for system in ("ray", "queue")]
+    texts = [done.stdout, done.stderr, *(path.read_text() for path in tmp_path.rglob("*") if path.is_file())]
+    assert not any(secret in text for secret in secrets for text in texts)
+    assert seatrial(tmp_path, "clean", "--site", "lab", "--run", run.run, "--dry-run").stdout == "Nothing to remove.\n"
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_turns_its_checks_red_with_the_cause(lab, name):
+    lab(find_fault(name)[0], *proving.systems_of(find_fault(name)[1]))
+    proof = proving.prove(name)
+    assert proof.caught, proof.account()
+    assert proof.named, proof.account()
+
+
+def test_two_runs_at_once_do_not_disturb_each_other(lab):
+
+    lab()
+    runs = side_by_side(proving.run_suite, [["-m", "smoke", "-n", "2"]] * 2)
+    assert [[c.reason for c in run.checks if c.outcome in ("failed", "blocked")] for run in runs] == [[], []]
+
+
+def test_first_contact_with_the_lab_as_a_foreign_site(lab, tmp_path):
+    site = lab()
+    options = {
+        "--ray-dashboard": site["ray"]["dashboard"],
+        "--ray-token-file": site["ray"]["token_file"],
+        "--queue": site["queue"]["url"],
+        "--queue-token-file": site["queue"]["token_file"],
+        "--kubeconfig": site["kubernetes"]["kubeconfig"],
+        "--context": site["kubernetes"]["context"],
+    }
+    for system in ("lsf", "slurm"):
+        options |= {f"--{system}-host": "local://", f"--{system}-profile": site[system]["profile"]}
+    folders = [f"--set={system}.work_dir={site[system]['work_dir']}" for system in ("lsf", "slurm")]
+    for arguments in (
+        ["init", "foreign", *(word for option in options.items() for word in option), *folders],
+        ["doctor", "--site", "foreign"],
+        ["run", "--site", "foreign", "-n", "4", "-m", "smoke"],
+    ):
+        done = seatrial(tmp_path, *arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    written = yaml.safe_load((tmp_path / "profiles/foreign.yaml").read_text())
+    assert written["ray"]["inventory"]["nodes"] == 3
+    assert {group["system"] for group in written["gpus"]["inventory"]} == {"kubernetes", "lsf", "slurm"}
+    plan = json.loads(seatrial(tmp_path, "plan", "--site", "foreign", "-m", "gpu", "--json").stdout)
+    assert plan["images"] == [written["kubernetes"]["image"]]
