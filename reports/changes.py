@@ -192,5 +192,4 @@ def _measurements(past: Past) -> Iterator[Change]:
             earlier = past.values.get((check.id, measurement.name, measurement.unit), [])
             if kind := drift(measurement, earlier):
                 now, before = (amount(value, measurement.unit) for value in (measurement.value, usual(earlier) or 0))
-                subject = f"{system_title(check.system)}: {measurement.name}"
-                yield Change(kind, subject, f"{now}, usually {before}", check.id)
+                yield Change(kind, full_title(check), f"{measurement.name}: {now}, usually {before}", check.id)

@@ -54,9 +54,9 @@ def _trends(past: Past, everything: bool) -> list[str]:
             earlier = past.values.get((check.id, measurement.name, measurement.unit), [])
             if (usual := changes.usual(earlier)) is not None and math.isfinite(measurement.value):
                 spark = _spark([*earlier, measurement.value][-12:])
-                row = f"{spark:12}  {wording.system_title(check.system)}: {wording.reading(measurement)}"
+                row = f"{spark:12}  {wording.reading(measurement)}, usually {wording.amount(usual, measurement.unit)}"
                 rank = not changes.drift(measurement, earlier), -abs(measurement.value - usual) / (abs(usual) + 1)
-                rows.append((rank, f"{row}, usually {wording.amount(usual, measurement.unit)}"))
+                rows.append((rank, f"{row}  ({wording.full_title(check)})"))
     shown = [row for _, row in sorted(rows)][: None if everything else _MOST_TRENDS]
     return shown + [f"and {len(rows) - len(shown)} that moved less; --all lists them"] * (len(rows) > len(shown))
 

@@ -21,6 +21,7 @@ def title(check_id: str) -> str:
     path, bracket, parameters = check_id.partition("[")
     words = path.rpartition("::")[2].removeprefix("test_").split("_")
     text = " ".join(_SPELLINGS.get(word, word) for word in words).strip() or check_id
+    text = re.sub(r"\b([Nn]on) ", r"\1-", re.sub(r"\b(site|job|pod|node)s (?=own|output)", r"\1's ", text))
     return text[:1].upper() + text[1:] + (f" [{parameters}" if bracket else "")
 
 
@@ -96,10 +97,10 @@ def causes(run: RunRecord) -> list[list[CheckRecord]]:
 
 
 def remarks(run: RunRecord) -> list[str]:
-    """The checks' caveats, the run's notices and what was kept, each once."""
+    """What was kept, the run's notices and the checks' caveats, each once."""
     caveats = [caveat for check in run.checks for caveat in check.caveats]
     kept = [f"Kept for inspection: {listing(run.kept, 20)}. {clean_hint(run)}"] * bool(run.kept)
-    return list(dict.fromkeys([*caveats, *run.notices, *kept]))
+    return list(dict.fromkeys([*kept, *run.notices, *caveats]))
 
 
 def clean_hint(run: RunRecord) -> str:

@@ -20,6 +20,11 @@ class SystemRow:
     calls: int
 
     @property
+    def calls_made(self) -> int:
+        """By its checks, to any system: KAI's go to Kubernetes."""
+        return sum(sum(check.calls.values()) for check in self.checks)
+
+    @property
     def retries(self) -> int:
         return sum(len(check.retries) for check in self.checks)
 

@@ -1,6 +1,7 @@
 """Lays out a check's pods and jobs on one time axis. Positions are percentages of its width."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from seatrial.records import CheckRecord, Moment, RunRecord, Tone
 
 MOST_LANES = 24
 MOST_BARS = 40
+_SHOWPIECES = re.compile("is_preempted|together|stops_and_goes_on")
 _TAIL = 1.22  # room after the last change, so that the state it led to can be read
 
 
@@ -29,7 +31,8 @@ class Picture:
 
 def draw(check: CheckRecord) -> Picture:
     lanes: dict[str, list[Moment]] = defaultdict(list)
-    moments = sorted(check.timeline, key=lambda moment: moment.at)
+    clean_up = min((step.start for step in check.steps if step.title == "Clean up"), default=math.inf)
+    moments = sorted([m for m in check.timeline if m.at < clean_up] or check.timeline, key=lambda moment: moment.at)
     for moment in moments:
         lanes[moment.lane].append(moment)
     start = moments[0].at
@@ -41,16 +44,20 @@ def draw(check: CheckRecord) -> Picture:
 
 
 def most_telling(run: RunRecord, most: int = 6) -> list[CheckRecord]:
-    """The checks whose pictures show an interplay: failures first, then the core checks, then the eventful."""
+    """The checks whose pictures show an interplay: failures, then the best of each file, preemptions and gangs first."""
 
-    def rank(check: CheckRecord) -> tuple[bool, bool, int]:
-        return check.outcome != "failed", "smoke" not in check.markers, -len({m.tone for m in check.timeline})
+    def rank(check: CheckRecord) -> tuple[bool, bool, bool, int]:
+        tones = {moment.tone for moment in check.timeline}
+        return check.outcome != "failed", not _SHOWPIECES.search(check.id), "smoke" not in check.markers, -len(tones)
 
     def is_telling(check: CheckRecord) -> bool:
         lanes = {moment.lane for moment in check.timeline}
         return 1 < len(lanes) <= 8 or any(moment.tone == "paused" for moment in check.timeline)
 
-    return sorted(filter(is_telling, run.checks), key=rank)[:most]
+    best: dict[str, CheckRecord] = {}
+    for check in sorted(filter(is_telling, run.checks), key=rank):
+        best.setdefault(check.id if check.outcome == "failed" else check.id.partition("::")[0], check)
+    return list(best.values())[:most]
 
 
 def _bars(states: list[Moment], start: float, span: float) -> list[Bar]:

@@ -129,7 +129,7 @@ def test_the_latest_run_against_its_history(make, publish, tmp_path, monkeypatch
 
 def test_trends_and_hostile_text_are_printed(make, publish, capsys):
     assert cli.main(["compare", "--all", str(publish(make.hostile(), make.hostile(1)))]) == 0
-    assert f"██            KAI Scheduler: {make.HOSTILE}: 2 " in capsys.readouterr().out
+    assert f"██            {make.HOSTILE}: 2 " in capsys.readouterr().out
 
 
 def test_a_first_run_has_nothing_to_compare_with(make, publish, capsys):
