@@ -6,5 +6,5 @@ pytestmark = [pytest.mark.ray, pytest.mark.preflight]
 
 
 def test_is_reachable(systems: Systems) -> None:
-    """Ray answers on each route that the profile gives, and accepts our credentials."""
+    """Ray answers at its dashboard, or else at its client server, and accepts our credentials."""
     systems.preflight("ray")

@@ -1,0 +1,240 @@
+"""What the Ray checks run on the cluster, as a job's driver or over a ray:// connection.
+
+Probes only observe: each prints one line of JSON, and the checks judge it. Everything that they create ends with
+the driver. This runs on the cluster's Python, which may be as old as 3.8.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+
+SCALED_DOWN = (1, 4)  # of Ray's reasons for a node's death: an expected termination, and an idle node's
+
+
+def here() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def identify() -> dict[str, str]:
+    return {"node": here(), "ray": ray.__version__, "python": platform.python_version()}
+
+
+def on(node: str) -> dict[str, Any]:
+    """Options that pin work to a node and take none of its CPUs, so that a busy node is reached too."""
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def within_group(group: Any, bundle: int) -> dict[str, Any]:
+    return {"num_cpus": 0, "scheduling_strategy": PlacementGroupSchedulingStrategy(group, bundle)}
+
+
+def describe(error: BaseException) -> str:
+    cause = getattr(error, "cause", None) or error
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
+
+
+def gather(refs: list[Any], within: float) -> list[dict[str, Any]]:
+    """For each reference, its `value` or its `error`."""
+    ready = set(ray.wait(refs, num_returns=len(refs), timeout=within)[0]) if refs else set()
+    answers: list[dict[str, Any]] = []
+    for ref in refs:
+        try:
+            answers.append({"value": ray.get(ref)} if ref in ready else {"error": f"no answer in {within:g}s"})
+        except Exception as error:
+            answers.append({"error": describe(error)})
+    return answers
+
+
+@contextlib.contextmanager
+def placed(bundles: list[dict[str, float]], strategy: str, within: float) -> Iterator[Any]:
+    """A placement group, or None if it found no room."""
+    group = ray.util.placement_group(bundles, strategy=strategy)
+    try:
+        yield group if group.wait(within) else None
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def free(resource: str) -> dict[str, float]:
+    """How much of a resource is free on each node. Only a process inside the cluster can ask this."""
+
+    def ask() -> dict[str, float]:
+        state = ray._private.state
+        per_node = getattr(state, "available_resources_per_node", None) or state.state._available_resources_per_node
+        return {node: resources.get(resource, 0) for node, resources in per_node().items()}
+
+    return dict(ray.get(ray.remote(ask).options(num_cpus=0).remote()) if ray.util.client.ray.is_connected() else ask())
+
+
+class Probes:
+    """Each public method is a probe. After a roll call, the others use only the nodes that answered it."""
+
+    def __init__(self, within: float) -> None:
+        self.within = within
+        self.working: list[str] = []
+
+    def nodes(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": node["NodeID"],
+                "name": node.get("NodeName") or node["NodeManagerAddress"],
+                "alive": node["Alive"],
+                "cpus": node["Resources"].get("CPU", 0),
+                "gpus": node["Resources"].get("GPU", 0),
+                "death": node.get("DeathReasonMessage") or "",
+                "expected": node.get("DeathReason") in SCALED_DOWN,
+            }
+            for node in ray.nodes()
+        ]
+
+    def free_gpus(self) -> dict[str, float]:
+        return free("GPU")
+
+    def roll_call(self) -> dict[str, Any]:
+        began = time.monotonic()
+        live = [node["id"] for node in self.nodes() if node["alive"]]
+        task = ray.remote(max_retries=0)(identify)
+        answers = gather([task.options(**on(node)).remote() for node in live], self.within)
+        by_node = {node: answers[index] for index, node in enumerate(live)}
+        self.working = [node for node in live if "value" in by_node[node]]
+        return {"answers": by_node, "nodes": self.nodes(), "seconds": time.monotonic() - began}
+
+    def objects(self, size: int) -> list[dict[str, Any]]:
+        """Each node makes an object, which the next one in a ring reads."""
+
+        def fingerprint(data: bytes) -> dict[str, str]:
+            return {"node": here(), "sha256": hashlib.sha256(data).hexdigest()}
+
+        def make() -> tuple[bytes, dict[str, str]]:
+            data = os.urandom(size)
+            return data, fingerprint(data)
+
+        maker, reader = ray.remote(num_returns=2, max_retries=0)(make), ray.remote(max_retries=0)(fingerprint)
+        hops = [{"source": self.working[index - 1], "target": node} for index, node in enumerate(self.working)]
+        refs = []
+        for hop in hops:
+            data, sent = maker.options(**on(hop["source"])).remote()
+            refs += [sent, reader.options(**on(hop["target"])).remote(data)]
+        answers = iter(gather(refs, self.within))
+        return [dict(hop, sent=next(answers), received=next(answers)) for hop in hops]
+
+    def placement(self, most: int) -> dict[str, Any]:
+        """A bundle asks only for a little memory, which a node whose CPUs are all taken still has."""
+        need = 2**20
+        room = free("memory")
+        count = min(most, sum(room.get(node, 0) >= need for node in self.working))
+        if count < 2:
+            return {"bundles": count, "answers": None}
+        with placed([{"memory": need}] * count, "STRICT_SPREAD", self.within) as group:
+            if group is None:
+                return {"bundles": count, "answers": None}
+            task = ray.remote(max_retries=0)(here)
+            refs = [task.options(memory=need, **within_group(group, index)).remote() for index in range(count)]
+            return {"bundles": count, "answers": gather(refs, self.within)}
+
+    def actor(self, numbers: list[int]) -> dict[str, Any]:
+        class Tally:
+            def __init__(self) -> None:
+                self.total = 0
+
+            def add(self, number: int) -> int:
+                self.total += number
+                return self.total
+
+        node = next((node for node in self.working if node != self._head()), self.working[0])
+        tally = ray.remote(Tally).options(**on(node)).remote()
+        try:
+            return {"node": node, "answers": gather([tally.add.remote(number) for number in numbers], self.within)}
+        finally:
+            ray.kill(tally)
+
+    def gpus(self, count: int, patience: float) -> dict[str, Any]:
+        """`count` tasks on one node, each with a GPU. An actor keeps its GPU, so they all hold theirs at once."""
+
+        class Holder:
+            def look(self) -> dict[str, Any]:
+                seen: dict[str, Any] = {"node": here(), "visible": os.environ.get("CUDA_VISIBLE_DEVICES")}
+                if shutil.which("nvidia-smi"):
+                    done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+                    seen["listing"] = (done.stdout + done.stderr)[:4000]
+                return seen
+
+        with placed([{"GPU": count}], "STRICT_PACK", patience) as group:
+            if group is None:
+                return {"answers": None, "most_free": max(free("GPU").values())}
+            holders = [ray.remote(Holder).options(num_gpus=1, **within_group(group, 0)).remote() for _ in range(count)]
+            return {"answers": gather([holder.look.remote() for holder in holders], self.within)}
+
+    def spread(self, tasks: int, patience: float) -> dict[str, Any]:
+        """Many one-CPU tasks, placed by Ray. They are sent from inside the cluster, never one by one over ray://."""
+
+        def tiny(number: int) -> tuple[int, str]:
+            time.sleep(0.001)
+            return number, here()
+
+        def fan_out() -> dict[str, Any]:
+            try:
+                task = ray.remote(max_retries=0, enable_task_events=False)(tiny)  # spare the cluster's task history
+            except (AssertionError, ValueError):
+                task = ray.remote(max_retries=0)(tiny)
+            began = time.monotonic()
+            refs = [task.remote(number) for number in range(tasks)]
+            ready = set(ray.wait(refs, num_returns=tasks, timeout=patience)[0])
+            seconds = time.monotonic() - began
+            shares: Counter[str] = Counter()
+            errors: Counter[str] = Counter()
+            for number, ref in enumerate(refs):
+                try:
+                    if ref in ready:
+                        echo, node = ray.get(ref)
+                        if echo != number:
+                            raise ValueError("it returned another task's result")
+                        shares[node] += 1
+                except Exception as error:
+                    errors[describe(error)] += 1
+            return {"shares": shares, "errors": errors.most_common(3), "late": tasks - len(ready), "seconds": seconds}
+
+        remote = ray.util.client.ray.is_connected()
+        report = ray.get(ray.remote(fan_out).options(num_cpus=0, max_retries=0).remote()) if remote else fan_out()
+        return dict(report, nodes=self.nodes(), free_cpus=ray.available_resources().get("CPU", 0))
+
+    def _head(self) -> str:
+        heads = (node["NodeID"] for node in ray.nodes() if "node:__internal_head__" in node["Resources"])
+        return str(next(heads, ""))
+
+
+def serve(request: dict[str, Any], say: Callable[[dict[str, Any]], None]) -> None:
+    """Run the probes that `request` asks for, in order, on a cluster that is already connected."""
+    probes = Probes(request["within"])
+    for name, arguments in request["probes"].items():
+        try:
+            say({"probe": name, "value": getattr(probes, name)(**arguments)})
+        except Exception as error:
+            say({"probe": name, "error": describe(error)})
+
+
+def say(answer: dict[str, Any]) -> None:
+    sys.stdout.write(f"\nseatrial-says {json.dumps(answer)}\n")
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.argv[2])
+    signal.alarm(int(sys.argv[1]))  # the job's own deadline
+    ray.init(address=os.environ.get("RAY_ADDRESS", "auto"), log_to_driver=False)  # no address would start a new Ray
+    serve(request, say)

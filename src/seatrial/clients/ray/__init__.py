@@ -1,0 +1,1 @@
+"""Ray, through its Jobs REST API and through ray://."""

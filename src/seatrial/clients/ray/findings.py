@@ -1,0 +1,128 @@
+"""What the probes saw, in the terms in which checks judge it. Each kind records its own evidence."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from seatrial import evidence
+from seatrial.clients.ray.nodes import Nodes
+from seatrial.errors import Failed
+from seatrial.records import NodeResult
+from seatrial.text import listing, plural
+
+
+class RollCall:
+    """One task pinned to each live node."""
+
+    def __init__(self, seen: dict[str, Any]) -> None:
+        self.nodes = Nodes(seen["nodes"])
+        self.seconds: float = seen["seconds"]
+        self.versions: dict[str, str] = {}
+        """By name, the versions that each node which answered has."""
+        self._problems: dict[str, str] = {}
+        scaled_down = {node.id for node in self.nodes.dead if node.expected}
+        for node_id, answer in seen["answers"].items():
+            name, value = self.nodes.name_of(node_id), answer.get("value")
+            if value and value["node"] == node_id:
+                self.versions[name] = f"Ray {value['ray']}, Python {value['python']}"
+            elif node_id not in scaled_down:
+                self._problems[name] = f"it ran on {self.nodes.name_of(value['node'])}" if value else answer["error"]
+
+    @property
+    def silent(self) -> list[str]:
+        """The nodes that did not run their task, each with why."""
+        return [f"{name} ({problem})" for name, problem in sorted(self._problems.items())]
+
+    def record(self) -> "RollCall":
+        self.nodes.record_totals()
+        evidence.measure("time for every Ray node to run a task", round(self.seconds, 2), "s")
+        for name, versions in sorted(self.versions.items()):
+            evidence.node(NodeResult(name, "passed", f"ran its task; {versions}"))
+        for name, problem in sorted(self._problems.items()):
+            evidence.node(NodeResult(name, "failed", problem))
+        return self
+
+
+class Versions:
+    """What most nodes run, and the nodes that run something else."""
+
+    def __init__(self, roll_call: RollCall) -> None:
+        versions = roll_call.versions
+        self.usual = Counter(versions.values()).most_common(1)[0][0]
+        self.odd = [f"{name} has {found}" for name, found in sorted(versions.items()) if found != self.usual]
+        for name, found in sorted(versions.items()):
+            evidence.node(NodeResult(name, "passed" if found == self.usual else "failed", found))
+        if roll_call.silent:
+            evidence.caveat(f"Versions could not be read on Ray's {listing(roll_call.silent, 3)}")
+
+
+def spoiled_transfers(hops: list[dict[str, Any]], nodes: Nodes) -> list[str]:
+    """The hops of the ring on which the object did not arrive as it left, each with what happened."""
+    spoiled = []
+    for hop in hops:
+        source, target = nodes.name_of(hop["source"]), nodes.name_of(hop["target"])
+        problem = hop["sent"].get("error") or hop["received"].get("error")
+        if not problem:
+            sent, received = hop["sent"]["value"], hop["received"]["value"]
+            if (sent["node"], received["node"]) != (hop["source"], hop["target"]):
+                problem = "the tasks ran on other nodes than they were pinned to"
+            elif sent["sha256"] != received["sha256"]:
+                problem = f"its SHA-256 changed from {sent['sha256'][:12]} to {received['sha256'][:12]}"
+        evidence.node(NodeResult(target, "failed" if problem else "passed", f"from {source}: {problem or 'intact'}"))
+        if problem:
+            spoiled.append(f"from {source} to {target}, {problem}")
+    return spoiled
+
+
+class Spread:
+    """Many small tasks, and where Ray ran them."""
+
+    def __init__(self, seen: dict[str, Any], sent: int) -> None:
+        nodes = Nodes(seen["nodes"])
+        shares: dict[str, int] = seen["shares"]
+        self.sent = sent
+        self.returned = sum(shares.values())
+        self._seconds: float = seen["seconds"]
+        losses = [f"{count:,} failed with {error}" for error, count in seen["errors"]]
+        self.losses = "; ".join(losses + [f"{seen['late']:,} did not finish in time"] * bool(seen["late"]))
+        for node in nodes.live:
+            if count := shares.get(node.id, 0):
+                evidence.node(NodeResult(node.name, "passed", f"{plural(count, 'task')}, {count / sent:.1%}"))
+            elif node.cpus:
+                evidence.node(NodeResult(node.name, "unproven", "Ray gave it none of the tasks"))
+
+    def hold_rate_to(self, floor: float | None) -> None:
+        evidence.measure("Ray's throughput", round(self.returned / self._seconds, 1), "tasks/s", floor=floor)
+
+
+@dataclass(frozen=True)
+class GpuView:
+    """What a task that asked for a GPU was shown. `listing` is `nvidia-smi -L`, where the node has that."""
+
+    node: str
+    visible: str | None
+    listing: str | None = None
+
+    @property
+    def devices(self) -> list[str]:
+        return [device for device in (self.visible or "").split(",") if device not in ("", "-1", "NoDevFiles")]
+
+    def __str__(self) -> str:
+        shown = "unset" if self.visible is None else f"is {self.visible!r}"
+        return f"CUDA_VISIBLE_DEVICES {shown} on {self.node}"
+
+    def confirm_card(self, system: str, *, simulated: bool) -> None:
+        """Ray counts GPUs that need not exist, so hold the task's devices against the driver's list."""
+        evidence.note(str(self))
+        if simulated or not self.devices:
+            return
+        if self.listing is None:
+            evidence.caveat(f"A {system} task was assigned a GPU; with no nvidia-smi there, the card is not proven.")
+            return
+        evidence.attach(f"nvidia-smi -L on {self.node}", self.listing)
+        if "UUID:" not in self.listing:
+            words = " ".join(self.listing.split())[:200] or "nothing"
+            raise Failed(
+                f"the task was assigned GPU {self.visible} on {self.node}, where nvidia-smi finds no card: {words}",
+                hint="Check the node's driver, and the --num-gpus that Ray was started with.",
+            )

@@ -1,0 +1,77 @@
+"""Ray as one of a run's systems."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from seatrial import naming, waiting
+from seatrial.clients.ray.cluster import Ray
+from seatrial.clients.ray.jobs import remove_jobs
+from seatrial.errors import Trouble
+from seatrial.ledger import Thing
+from seatrial.records import SystemInfo
+from seatrial.run import Run
+from seatrial.systems import Finding, System
+from seatrial.text import plural
+
+
+class RaySystem(System):
+    """Jobs are all that can be left behind: tasks, actors and placement groups end with their driver."""
+
+    name = "ray"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        assert run.profile.ray
+        self.cluster = Ray(run, run.profile.ray)
+
+    def preflight(self) -> SystemInfo:
+        return self.cluster.reach()
+
+    def remove(self, things: Sequence[Thing]) -> None:
+        if self.cluster.dashboard:
+            remove_jobs(self.run, self.cluster.dashboard, (thing.name for thing in things))
+
+    def leftovers(self) -> list[Thing]:
+        if not self.cluster.dashboard:
+            return []
+        jobs = waiting.retrying(self.cluster.dashboard.jobs, within=self.run.timeouts.retry)
+        return [Thing("ray", "job", job.id) for job in jobs if naming.read_name(job.id)]
+
+    def free_gpus(self) -> Mapping[str, int]:
+        return self.cluster.free_gpus()
+
+    def examine(self) -> Iterator[Finding]:
+        ray = self.cluster
+        nodes = ray.nodes()
+        if short := nodes.shortfalls(ray.declared):
+            remedy = "Bring the nodes back, or correct ray.inventory."
+            yield Finding("problem", f"Ray has {', '.join(short)}; {nodes.suspects()}", remedy)
+        elif ray.settings.inventory:
+            yield Finding("ok", f"{nodes}, no less than declared")
+        else:
+            yield Finding("warning", f"{nodes}, and no inventory to hold them to", "Declare ray.inventory.")
+        if nodes.gpus and (free := sum(ray.free_gpus().values())):
+            yield Finding("ok", f"{free} of {plural(nodes.gpus, 'GPU')} free")
+        elif nodes.gpus:
+            yield Finding("warning", "no GPU is free", "Run when the cluster is less busy, or raise timeouts.gpu.")
+        if not ray.dashboard:
+            yield Finding("warning", "jobs are not checked over ray:// alone", "Set ray.dashboard.")
+        elif ray.client:
+            try:
+                ray.try_client()
+            except Trouble as trouble:
+                yield Finding("problem", trouble.reason, trouble.hint or "Check ray.client.")
+            else:
+                yield Finding("ok", "ray:// gives a session, and this machine's Ray matches the cluster's")
+
+    def survey(self) -> dict[str, Any]:
+        nodes = self.cluster.nodes()
+        return {"inventory": {"nodes": len(nodes.live), "cpus": int(nodes.cpus), "gpus": int(nodes.gpus)}}
+
+    def close(self) -> None:
+        if self.cluster.dashboard:
+            self.cluster.dashboard.close()
+
+
+def connect(run: Run) -> RaySystem:
+    return RaySystem(run)

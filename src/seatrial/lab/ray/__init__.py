@@ -1,0 +1,1 @@
+"""Real Ray: a head and two workers on loopback."""

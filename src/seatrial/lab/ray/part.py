@@ -1,0 +1,177 @@
+"""The lab's Ray."""
+
+import json
+import secrets
+import shlex
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+import requests
+
+from seatrial.lab.home import fault_flag
+from seatrial.lab.part import Part, free_ports
+from seatrial.lab.ray import installing
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+CPUS = 2
+GPUS = {"head": 0, "worker-1": 4, "worker-2": 4}
+HOST = "127.0.0.1"
+
+# With a `ray_bootstrap_config.yaml` in HOME, these keep Ray from contacting anything, and on loopback.
+_ISOLATED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+_LEAN = {
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
+    "OMP_NUM_THREADS": "1",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "170",
+}
+_SYSTEM_CONFIG = {
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "memory_monitor_refresh_ms": 0,
+    "raylet_report_resources_period_milliseconds": 250,
+    "agent_register_timeout_ms": 170_000,
+    "health_check_period_ms": 1000,  # a killed node refuses at once, and a slow one has 30 s for each try
+    "health_check_timeout_ms": 30_000,
+    "health_check_failure_threshold": 3,
+    "local_fs_capacity_threshold": 1.0,
+}
+
+
+class Ray(Part):
+    name = "ray"
+
+    @classmethod
+    def install(cls, console: "Console") -> None:
+        installing.install(console)
+
+    def start(self) -> None:
+        self._gcs, self._dashboard, self._client = free_ports(3)
+        self.token = secrets.token_hex(32)
+        self.token_file = self.folder / "token"
+        self.token_file.write_text(self.token)
+        (self.folder / "cluster-token").write_text(self.token)
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin/python").write_text(f'#!/bin/sh\nexec {shlex.quote(str(installing.python()))} "$@"\n')
+        (self.folder / "bin/python").chmod(0o755)
+
+        self._spawn_node("head")
+        self.wait_until("Ray's GCS", lambda: _listens(self._gcs) and any(self.folder.glob("session_*/logs/monitor*")))
+        for worker in list(GPUS)[1:]:
+            self._spawn_node(worker)
+        for node in GPUS:
+            self._wait_for(node)
+        self.wait_until("Ray's client server", lambda: _listens(self._client))
+
+    def profile(self) -> dict[str, Any]:
+        return {
+            "ray": {
+                "dashboard": f"http://{HOST}:{self._dashboard}",
+                "client": f"ray://{HOST}:{self._client}",
+                "token_file": str(self.token_file),
+                "python": str(installing.python()),
+                "simulated_gpus": True,
+                "inventory": {"nodes": len(GPUS), "cpus": CPUS * len(GPUS), "gpus": sum(GPUS.values())},
+            }
+        }
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "dashboard": f"http://{HOST}:{self._dashboard}",
+            "token_file": str(self.folder / "cluster-token"),
+            "gpus": sum(GPUS.values()),
+        }
+
+    def kill_node(self, name: str) -> None:
+        """Kill a worker, and return when Ray has noticed."""
+        if name in self.children:
+            self.end(name)
+            self.wait_until(f"Ray to miss {name}", lambda: self._state_of(name) != "ALIVE")
+
+    def restart_node(self, name: str, *, gpus: int | None = None) -> None:
+        self.kill_node(name)
+        self._spawn_node(name, gpus)
+        self._wait_for(name)
+
+    def head_process(self, argument: str) -> psutil.Process:
+        """The process of the head that has `argument` in its command line."""
+        children = psutil.Process(self.children["head"].pid).children()
+        return next(child for child in children if argument in " ".join(child.cmdline()))
+
+    def _spawn_node(self, name: str, gpus: int | None = None) -> None:
+        (self.folder / f"{name}.id").unlink(missing_ok=True)
+        (agent,) = free_ports(1)
+        (self.folder / f"{name}.agent").write_text(str(agent))
+        settings: dict[str, Any] = {
+            "node_name": name,
+            "node_ip_address": HOST,
+            "num_cpus": CPUS,
+            "num_gpus": GPUS[name] if gpus is None else gpus,
+            "memory": 2**30,
+            "object_store_memory": 100 * 2**20,
+            "temp_dir": str(self.folder),
+            "dashboard_agent_listen_port": agent,
+            "include_log_monitor": False,
+            "min_worker_port": 0,
+            "max_worker_port": 0,
+            "node_manager_port": 0,
+        }
+        if name == "head":
+            settings |= {
+                "gcs_server_port": self._gcs,
+                "include_dashboard": True,
+                "dashboard_host": HOST,
+                "dashboard_port": self._dashboard,
+                "ray_client_server_port": self._client,
+                "_system_config": _SYSTEM_CONFIG,
+            }
+        else:
+            settings["gcs_address"] = f"{HOST}:{self._gcs}"
+        here = Path(__file__).parent
+        environment = {
+            "PATH": f"{self.folder / 'bin'}:/usr/bin:/bin",
+            "PYTHONPATH": str(here / "hooks"),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": str(self.folder / "cluster-token"),
+            "RAY_TMPDIR": str(self.folder),
+            "TMPDIR": str(self.folder),
+            "SEATRIAL_LAB_FAULTS": str(fault_flag("")),
+            "SEATRIAL_LAB_NODE": name,
+        }
+        command = [str(installing.python()), "-P", str(here / "node.py"), json.dumps(settings)]
+        self.spawn(name, command, _ISOLATED | _LEAN | environment)
+
+    def _wait_for(self, name: str) -> None:
+        agent = int((self.folder / f"{name}.agent").read_text())
+        self.wait_until(f"Ray's {name}", lambda: _listens(agent) and self._state_of(name) == "ALIVE")
+
+    def _state_of(self, name: str) -> str:
+        node_id = (self.folder / f"{name}.id").read_text()
+        with requests.Session() as session:
+            session.trust_env = False
+            reply = session.get(
+                f"http://{HOST}:{self._dashboard}/api/v0/nodes?limit=10000",
+                headers={"Authorization": f"Bearer {self.token}"},
+                timeout=10,
+            )
+        reply.raise_for_status()
+        return next((str(n["state"]) for n in reply.json()["data"]["result"]["result"] if n["node_id"] == node_id), "")
+
+
+def _listens(port: int) -> bool:
+    socket.create_connection((HOST, port), timeout=5).close()
+    return True
+
+
+PART = Ray
