@@ -44,7 +44,7 @@ def draw(check: CheckRecord) -> Picture:
 
 
 def most_telling(run: RunRecord, most: int = 6) -> list[CheckRecord]:
-    """The checks whose pictures show an interplay: failures, then the best of each file, preemptions and gangs first."""
+    """The checks that show an interplay: failures, then the best of each file, preemptions and gangs first."""
 
     def rank(check: CheckRecord) -> tuple[bool, bool, bool, int]:
         tones = {moment.tone for moment in check.timeline}
