@@ -82,9 +82,9 @@ def not_real(run: RunRecord) -> str:
     """What the run cannot speak for, or nothing if all that it touched was real."""
     stand_ins = [system_title(name) for name, info in run.systems.items() if info.stand_in]
     simulated = [system_title(name) for name, info in run.systems.items() if info.simulated_gpus]
-    parts = [f"Stand-ins: {listing(stand_ins)}."] * bool(stand_ins)
-    parts += [f"Simulated GPUs: {listing(simulated)}."] * bool(simulated)
-    return " ".join([*parts, "This run proves nothing about the real ones."]) if parts else ""
+    parts = [f"Stand-ins, not the real systems: {listing(stand_ins)}."] * bool(stand_ins)
+    parts += [f"Simulated GPUs, so no hardware is proven: {listing(simulated)}."] * bool(simulated)
+    return " ".join(parts)
 
 
 def causes(run: RunRecord) -> list[list[CheckRecord]]:

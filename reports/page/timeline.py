@@ -10,7 +10,7 @@ from seatrial.records import CheckRecord, Moment, RunRecord, Tone
 MOST_LANES = 24
 MOST_BARS = 40
 _SHOWPIECES = re.compile("is_preempted|together|stops_and_goes_on")
-_TAIL = 1.22  # room after the last change, so that the state it led to can be read
+_TAIL = 1.3  # room after the last change, so that the state it led to can be read
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def test_the_first_screen_says_it_all_without_javascript(visit, report):
         ("header", "2026-05-29 20:26 UTC"),
         ("#verdict", "Rejected, 7 of 90 checks (-m gpu)"),
         ("#coverage", "83 not selected"),
-        ("#not-real", "Stand-ins: KAI Scheduler. Simulated GPUs: KAI Scheduler."),
+        ("#not-real", "Stand-ins, not the real systems: KAI Scheduler. Simulated GPUs"),
         ("#systems", "v0.17.0"),
         ("#findings", "1 of 2 members was bound to gpu-3"),
         ("#changes", "new failure"),
