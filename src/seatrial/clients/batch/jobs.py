@@ -197,7 +197,8 @@ class Jobs:
 
     def _new(self, spec: JobSpec) -> Job:
         stem = f"{self.folder}/{next(self._numbers)}"
-        name = self._run.ledger.record(Thing(self.system.name, "job", self._run.name(spec.purpose))).name
+        purpose = f"{spec.gpus}gpu-{spec.purpose}" if spec.gpus else spec.purpose
+        name = self._run.ledger.record(Thing(self.system.name, "job", self._run.name(purpose))).name
         minutes = math.ceil((spec.time_limit or self.system.section.time_limit) / 60)
         job = Job(spec, name, stem, minutes, (10_000 + secrets.randbelow(30_000), 10_000 + secrets.randbelow(30_000)))
         self._all.append(job)

@@ -1,10 +1,23 @@
 """Jobs and nodes, in terms that fit any batch scheduler."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from seatrial.errors import Blocked
+
 Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
+
+
+class OutOfReach(Blocked):
+    """A job was sent to a node that the profile's queue or partition does not use."""
+
+
+def gpus_of(name: str) -> int:
+    """How many GPUs the job of this name asked for. A listing need not say, so the name does."""
+    found = re.match(r"(?:[^-]+-){4}(\d+)gpu(?:-|$)", name)
+    return int(found[1]) if found else 0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from seatrial import evidence
 from seatrial.clients.batch.jobs import Jobs
-from seatrial.clients.batch.model import JobSpec, Node, Outcome
+from seatrial.clients.batch.model import JobSpec, Node, Outcome, OutOfReach
 from seatrial.errors import Blocked, Trouble
 from seatrial.records import NodeResult
 from seatrial.text import listing, plural
@@ -65,6 +65,8 @@ def same_host(one: str, other: str) -> bool:
 def _judge(sweep: Sweep, node: Node, result: Outcome | Trouble | None) -> None:
     if result is None:
         group, why = sweep.failed if node.condition == "down" else sweep.closed, f"it is {node.why}"
+    elif isinstance(result, OutOfReach):
+        group, why = sweep.closed, result.reason
     elif isinstance(result, Trouble):
         group, why = sweep.busy if isinstance(result, Blocked) else sweep.failed, result.reason
     elif not result.ok:

@@ -17,7 +17,10 @@ MOST_OUTPUT = 256 * 2**20
 _TETHERED = """exec 3<&2 2>>/dev/fd/{errors}
 (read -r _ <&3; {afterwards}; kill -s KILL 0) >/dev/null 2>&1 &
 exec 3<&-
-{line}"""
+{line}
+status=$?
+{{ {afterwards}; kill -s KILL $!; wait; }} 2>/dev/null
+exit $status"""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+# Prints the cards that LSF gave this job, and those that it can see.
+echo "granted: ${CUDA_VISIBLE_DEVICES:-}"
+nvidia-smi -L

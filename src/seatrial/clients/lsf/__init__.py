@@ -1,0 +1,1 @@
+"""LSF through its text commands, which IBM's 10.1.0.0, its fix packs and volclava have in common."""

@@ -1,0 +1,150 @@
+"""Reads what LSF says in sentences: who it is, what it made of a request, what happened to a job."""
+
+import re
+from dataclasses import dataclass
+
+from seatrial.clients.batch.model import OutOfReach
+from seatrial.errors import Blocked, Failed, Transient, Trouble
+
+_PASSING = re.compile(
+    r"not responding|Connection refused|Communication time out|LIM is down|LSF is down|Please wait|try later"
+    r"|non-LSF host|Failed in an LSF library call: (?!Unable to open)|[Mm]aster.* (is not known|unknown)"
+    r"|Cannot connect|processing your request"
+)
+_NOTHING = re.compile(r"^(No (\w+ )?job found|Job <.*> is not found)", re.MULTILINE)
+_STAMP = r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d(?: \d{4})?: "
+_INDENT = " " * 21
+_STAGES = {
+    "Submitted": "submitted",
+    "Dispatched": "dispatched",
+    "Starting": "started",
+    "Started": "started",
+    "Done successfully": "done",
+    "Exited": "exited",
+}
+# Reasons that say nothing for or against a host's health.
+_BESIDE_THE_POINT = re.compile(r"Not specified in job submission|Not usable to the queue|Not the same type")
+_BROKEN = re.compile(
+    r"Load information unavailable|LIM is unreachable|Unable to|Failed (in|to)|failed to accept|initialization failed"
+    r"|inactivated by the administrator|pre-exec command exited|no such user account|never satisfied"
+    r"|New job is waiting for scheduling|System is unable"
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    version: str
+    cluster: str
+    master: str
+
+
+@dataclass(frozen=True)
+class History:
+    """A job's events from `bhist -l` or `bjobs -l`, oldest first, without their times."""
+
+    events: list[str]
+
+    @property
+    def stages(self) -> list[str]:
+        """Those of submitted, dispatched, started, done and exited that are recorded, in order."""
+        return [stage for event in self.events for start, stage in _STAGES.items() if event.startswith(start)]
+
+    @property
+    def exit_code(self) -> int | None:
+        for event in reversed(self.events):
+            if event.startswith("Done successfully"):
+                return 0
+            if found := re.match(r"Exited with exit code (\d+)", event):
+                return int(found[1])
+        return None
+
+    def __str__(self) -> str:
+        return ", ".join(self.stages) or "nothing"
+
+
+def identity(text: str) -> Identity | None:
+    """`lsid`. It prints its version even when it reaches no LIM."""
+    version = re.search(r"^(.*(?:LSF|lava).*?\d+\.\d+[^,\n]*)", text, re.MULTILINE | re.IGNORECASE)
+    cluster = re.search(r"^My cluster name is (\S+)", text, re.MULTILINE)
+    master = re.search(r"^My (?:master|management host) name is (\S+)", text, re.MULTILINE)
+    return Identity(version[1] if version else "unknown", cluster[1], master[1]) if cluster and master else None
+
+
+def default_queues(text: str) -> list[str]:
+    """`bparams`."""
+    found = re.search(r"^Default Queues:(.*)", text, re.MULTILINE)
+    return found[1].split() if found else []
+
+
+def master_list(text: str) -> list[str]:
+    """`LSF_MASTER_LIST` in the text of lsf.conf. The last setting counts."""
+    settings = re.findall(r"^[ \t]*LSF_MASTER_LIST[ \t]*=([^#\n]*)", text, re.MULTILINE)
+    return settings[-1].replace('"', " ").split() if settings else []
+
+
+def history(text: str) -> History:
+    """IBM wraps long lines in the middle of words, so they are joined before anything is looked for."""
+    events: list[str] = []
+    is_open = False
+    for line in text.split("\n"):
+        if stamp := re.match(_STAMP, line):
+            events.append(line[stamp.end() :])
+        elif is_open and line.strip():
+            events[-1] += line.removeprefix(_INDENT)
+        else:
+            is_open = False
+            continue
+        is_open = not events[-1].endswith(";")
+    return History([event.strip() for event in events])
+
+
+def pending_reasons(text: str) -> dict[str, str]:
+    """`bjobs -p`, whatever its columns: each job's id starts a line, and its reasons are indented below."""
+    jobs = re.findall(r"^(\d+)\s.*((?:\n .*)*)", text, re.MULTILINE)
+    return {job: "; ".join(line.strip(" ;") for line in lines.split("\n") if line.strip()) for job, lines in jobs}
+
+
+def submitted_id(text: str, status: int, said: str) -> str:
+    """The id in `bsub`'s answer, whatever else it printed and whatever its exit status.
+
+    Raises:
+        Transient: there is no telling whether the job exists.
+    """
+    if ids := re.findall(r"^Job <(\d+)> is submitted to (?:default )?queue <[^>]*>", text, re.MULTILINE):
+        return str(ids[-1])
+    refusal = f"bsub refused the job: {said}"
+    if is_passing(text) or not (is_usage(text) or "not submitted" in text or status in (126, 127)):
+        raise Transient(f"bsub gave no job id (exit status {status}): {said}", hint="Check mbatchd and any esub.")
+    if "not used by the queue" in text:
+        raise OutOfReach("the profile's queue does not use it")
+    if re.search(r"permission denied|cannot use the queue|submitted by root", text, re.IGNORECASE):
+        raise Blocked(refusal, hint="Log in as an ordinary user who may use the queue. LSF refuses root by default.")
+    if re.search(r"threshold reached|exceeds quota", text):
+        raise Blocked(refusal, hint="Run when this user has fewer pending jobs.")
+    if is_usage(text):
+        complaint = next(line for line in text.split("\n") if is_usage(line))
+        raise Failed(f"bsub refused the job: {complaint}", hint="Check lsf.submit_args and lsf.gpu_request.")
+    raise Failed(refusal, hint="Check lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args.")
+
+
+def waiting_trouble(job: str, state: str, reasons: str, waited: str) -> Trouble:
+    """`Failed` only if every reason that LSF gives is a fault; any other may be someone else's work."""
+    telling = [reason for reason in reasons.split("; ") if reason and not _BESIDE_THE_POINT.search(reason)]
+    text = f"{job} was still {state} after {waited}: {reasons or 'LSF gives no reason'}"
+    if telling and all(_BROKEN.search(reason) for reason in telling):
+        return Failed(text, hint="No other job is in its way. See `bhosts -w`, `bqueues -w` and mbatchd's log.")
+    return Blocked(text, hint="Run when the cluster is less busy, name another queue, or raise timeouts.pending.")
+
+
+def is_passing(text: str) -> bool:
+    """Whether a daemon did not answer."""
+    return bool(_PASSING.search(text))
+
+
+def is_usage(text: str) -> bool:
+    """Whether this LSF lacks an option that it was given."""
+    return bool(re.search(r"(illegal|invalid|unrecognized) option|^Usage:", text, re.MULTILINE | re.IGNORECASE))
+
+
+def is_nothing_found(text: str) -> bool:
+    return bool(_NOTHING.search(text))

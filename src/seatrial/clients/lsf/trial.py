@@ -1,0 +1,171 @@
+"""LSF as one check uses it. Whatever it submits is removed when the check ends."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seatrial import evidence, scenarios
+from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Phase, Status, Sweep, reach_each_node
+from seatrial.clients.lsf import prose
+from seatrial.clients.lsf.cluster import Cluster
+from seatrial.clients.lsf.system import LsfSystem
+from seatrial.clients.shell import Result
+from seatrial.errors import Failed, Trouble
+from seatrial.text import duration, listing
+
+
+@dataclass(frozen=True)
+class GpuView:
+    """What a job was told that it has, and the UUIDs that `nvidia-smi` showed it."""
+
+    outcome: Outcome
+    granted: list[str]
+    seen: list[str]
+
+
+class Lsf:
+    """`jobs` has the operations that LSF shares with Slurm; `cluster` has its inventory."""
+
+    def __init__(self, system: LsfSystem) -> None:
+        self.section = system.section
+        self.jobs = system.jobs()
+        self.cluster = Cluster(system)
+        self._system = system
+        self._commands = system.scheduler
+
+    def run(self, purpose: str, script: str) -> Outcome:
+        """Run a shell script as a job, and see it end."""
+        outcome = self.jobs.run(JobSpec(purpose, script))
+        self.jobs.measure_start(outcome.job)
+        return outcome
+
+    def default_queues(self) -> list[str]:
+        """Where a job that names no queue may land."""
+        return [self.section.queue] if self.section.queue else self._system.default_queues()
+
+    def run_in_named_queues(self) -> dict[str, Outcome]:
+        """A job in each of the profile's `queues`; if it has none, in our usual queue, by its name."""
+        queues = self.section.queues or [self._system.own_queue()]
+        jobs = self.jobs.submit_all([JobSpec("named-queue", queue=queue) for queue in queues])
+        return dict(zip(queues, self.jobs.finish(jobs), strict=True))
+
+    def run_with_a_gpu(self, node: str) -> GpuView:
+        outcome = self.jobs.run(JobSpec("canary", scenarios.read("lsf/gpu.sh"), node=node, gpus=1))
+        evidence.attach("what the job saw", outcome.stdout + outcome.stderr)
+        granted = re.search(r"^granted: (.*)$", outcome.stdout, re.MULTILINE)
+        view = GpuView(
+            outcome,
+            [device for device in (granted[1] if granted else "").split(",") if device not in ("", "-1", "NoDevFiles")],
+            re.findall(r"^GPU \d+:.*\(UUID: (\S+)\)", outcome.stdout, re.MULTILINE),
+        )
+        if len(view.seen) > 1:
+            evidence.caveat(f"a job with one GPU can see {len(view.seen)} on {node}: LSF does not confine it")
+        return view
+
+    def reach_each_host(self) -> Sweep:
+        return reach_each_node(self.jobs)
+
+    def heartbeat(self) -> Heartbeat:
+        """A job that is running and writing timestamps."""
+        return Heartbeat(self.jobs)
+
+    def deferred(self, *purposes: str) -> list[Job]:
+        """Jobs with a start time some minutes ahead. They stay pending, and no cluster has to be filled for it."""
+        minutes = max(2, min(15, int(self._system.run.timeouts.lifetime / 60)))
+        start = self._system.patiently(lambda: self._commands.time_of_day(minutes))
+        return self.jobs.submit_all([JobSpec(purpose, args=["-b", start]) for purpose in purposes])
+
+    def held(self) -> Job:
+        """A job that is suspended from its submission on."""
+        return self.jobs.submit(JobSpec("held", args=["-H"]))
+
+    def bstop(self, job: Job, *, until: Phase = "suspended") -> Status:
+        return self._control("bstop", job, until)
+
+    def bresume(self, job: Job, *until: Phase) -> Status:
+        """A resumed job may be SSUSP for a while before it runs."""
+        return self._control("bresume", job, *(until or ("running",)))
+
+    def bkill(self, job: Job) -> Status:
+        """A killed job can end as DONE, so either end counts."""
+        return self._control("bkill", job, "failed", "done")
+
+    def btop(self, job: Job, *, ahead_of: Job) -> None:
+        """Move `job` to the top, and wait until `bjobs` lists it ahead of the other."""
+        answer = self._system.patiently(lambda: self._commands.control("btop", job))
+        self.jobs.watch(
+            f"{job} to be listed first",
+            lambda: self._order([job, ahead_of]),
+            lambda order: order == [job, ahead_of],
+            seen=lambda order: listing(map(str, order)),
+            explain=lambda order: Failed(
+                f'btop said "{answer}", but the order did not change: bjobs lists {listing(map(str, order))}'
+            ),
+        )
+
+    def order(self, *jobs: Job) -> list[Job]:
+        """`jobs` in the order in which LSF would consider them."""
+        return self.jobs.watch(
+            "the jobs to be listed",
+            lambda: self._order(jobs),
+            lambda order: len(order) == len(jobs),
+            seen=lambda order: listing(map(str, order)),
+        )
+
+    def status(self, job: Job) -> Status:
+        return self.jobs.watch(f"{job} to be listed", lambda: self.jobs.look([job])[0], lambda status: status.id)
+
+    def pending_reason(self, job: Job, *, about: str) -> str:
+        """LSF's reason, once it mentions `about`. A new job has another until the scheduler has looked at it."""
+        return self.jobs.watch(
+            f"a pending reason for {job}",
+            lambda: self._commands.pending_reasons([job])[job.id],
+            lambda reason: about in reason.lower(),
+            explain=lambda reason: Failed(
+                f"{job} waits for its {about}, and the pending reason in bjobs -p is {reason or 'empty'}"
+            ),
+        )
+
+    def wait_until_bpeek_shows_output(self, job: Job) -> None:
+        def explain(result: Result) -> Trouble:
+            return Failed(
+                f"bpeek does not show what the running {job} printed {duration(self._system.run.timeouts.react)} ago: "
+                f"{result.said}",
+                hint="bpeek needs a shared spool folder (~/.lsbatch), or RES or rsh to the execution host.",
+            )
+
+        self.jobs.watch(
+            f"bpeek to show the output of {job}",
+            lambda: self._commands.peek(job),
+            lambda result: job.marker in result.stdout,
+            seen=lambda result: result.said,
+            explain=explain,
+        )
+
+    def recorded_exit_code(self, job: Job) -> int | None:
+        """What `bjobs -l` says that a finished job exited with."""
+        return self.jobs.watch(
+            f"LSF's record of how {job} ended",
+            lambda: prose.history(self._commands.details([job])),
+            lambda history: {"done", "exited"} & set(history.stages),
+        ).exit_code
+
+    def history(self, job: Job) -> prose.History:
+        """What `bhist` records of a finished job, once it has caught up with the job's end."""
+        history = self.jobs.watch(
+            f"bhist to record the end of {job}",
+            lambda: prose.history(self._commands.history(job)),
+            lambda history: {"done", "exited"} & set(history.stages),
+            hint="bhist reads lsb.events, which the login host must be able to see.",
+        )
+        evidence.attach("bhist", "\n".join(history.events))
+        return history
+
+    def _order(self, jobs: Sequence[Job]) -> list[Job]:
+        by_name = {job.name: job for job in jobs}
+        return [by_name.pop(status.name) for status in self._commands.in_order() if status.name in by_name]
+
+    def _control(self, command: str, job: Job, *until: Phase) -> Status:
+        with evidence.step(f"{command} {job.id}") as step:
+            step.detail = self._system.patiently(lambda: self._commands.control(command, job))
+        return self.jobs.wait_for(job, *until, after=command)

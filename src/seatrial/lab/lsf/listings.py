@@ -1,0 +1,92 @@
+"""The stand-in's tables and long formats. Tables are always wide, as with `-w`."""
+
+import getpass
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from seatrial.lab.gpus.fleet import MODEL, PER_NODE
+from seatrial.lab.home import is_broken
+from seatrial.lab.lsf.cluster import MASTERS, QUEUES, SLOTS, Cluster, Job
+
+USER = getpass.getuser()
+WIDTH = 79
+INDENT = " " * 21
+
+
+def hosts(cluster: Cluster) -> str:
+    lines = ["HOST_NAME          STATUS          JL/U    MAX  NJOBS    RUN  SSUSP  USUSP    RSV "]
+    for host in cluster.hosts():
+        states = Counter(job.state for job in cluster.on(host))
+        numbers = (SLOTS, states.total(), states["RUN"], states["SSUSP"], states["USUSP"], 0)
+        lines.append(f"{host:<18} {cluster.host_state(host):<15}    -" + "".join(f"{n:>7}" for n in numbers))
+    return _text(lines)
+
+
+def gpus(cluster: Cluster) -> str:
+    lines = ["HOST_NAME            GPU_ID                MODEL     MUSED      MRSV  NJOBS    RUN   SUSP    RSV "]
+    for host in cluster.hosts():
+        for card in range(PER_NODE):
+            held = int(card not in cluster.free_cards(host))
+            start = f"{'' if card else host:<20} {card:>6} {MODEL.replace(' ', ''):>20}        0M        0M"
+            lines.append(start + "".join(f"{n:>7}" for n in (held, held, 0, 0)))
+    return _text(lines)
+
+
+def loads(cluster: Cluster) -> str:
+    lines = ["HOST_NAME               status  r15s   r1m  r15m   ut    pg  ls    it   tmp   swp   mem"]
+    for host in cluster.hosts():
+        load = "     ok   0.0   0.0   0.0   0%   0.0   0     1   75G    0M   22G"
+        lines.append(f"{host:<23}{' unavail' if cluster.host_state(host) == 'unavail' else load}")
+    return _text(lines)
+
+
+def queues(cluster: Cluster) -> str:
+    lines = ["QUEUE_NAME      PRIO STATUS          MAX JL/U JL/P JL/H NJOBS  PEND   RUN  SUSP "]
+    for name, priority in QUEUES.items():
+        states = Counter(job.state for job in cluster.unfinished() if job.queue == name)
+        numbers = (states.total(), states["PEND"] + states["PSUSP"], states["RUN"], states["USUSP"] + states["SSUSP"])
+        status = "Open:Active" if cluster.is_active(name) else "Open:Inact"
+        lines.append(f"{name:<15} {priority:>3}  {status:<15}   -    -    -    -" + "".join(f"{n:>6}" for n in numbers))
+    return _text(lines)
+
+
+def jobs(listed: Sequence[Job], *, with_reasons: bool) -> str:
+    lines = ["JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME"]
+    for job in listed:
+        submitted = time.strftime("%b %e %H:%M", time.localtime(job.events[0][0]))
+        start = f"{job.id:<7} {USER:<7} {job.state:<5} {job.queue:<10} {MASTERS[0]:<11}"
+        lines.append(f"{start} {job.host or '   -':<11} {job.name:<10} {submitted}")
+        if with_reasons:
+            lines += _reasons(job)
+    return _text(lines)
+
+
+def account(job: Job, *, wrapped: bool) -> str:
+    """`bhist -l`, which wraps in the middle of words, or `bjobs -l`."""
+    events = job.events
+    if wrapped and is_broken("lsf-history-incomplete"):
+        events = [event for event in events if not event[1].startswith(("Dispatched", "Starting", "Running"))]
+    status = "" if wrapped else f"Status <{job.state}>, Queue <{job.queue}>, "
+    command = job.script.decode(errors="replace").strip().replace("\n", ";")[:255]
+    lines = ["", f"Job <{job.id}>, Job Name <{job.name}>, User <{USER}>, {status}Command <{command}>"]
+    for at, event in events:
+        line = f"{time.strftime('%a %b %e %H:%M:%S', time.localtime(at))}: {event};"
+        rest = re.findall(f".{{1,{WIDTH - len(INDENT)}}}", line[WIDTH:])
+        lines += [line[:WIDTH], *(INDENT + piece for piece in rest)] if wrapped else [line]
+    if not wrapped and _reasons(job):
+        lines += [" PENDING REASONS:", *_reasons(job)]
+    return _text([*lines, ""])
+
+
+def _reasons(job: Job) -> list[str]:
+    if job.state not in ("PEND", "PSUSP") or is_broken("lsf-no-pending-reason"):
+        return []
+    held = ["The job was suspended by the user while pending"] if job.state == "PSUSP" else []
+    counted = Counter(held or job.reasons or ["New job is waiting for scheduling"])
+    return [f" {reason}: {count} host{'s' * (count > 1)};" for reason, count in counted.items()]
+
+
+def _text(lines: Sequence[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
