@@ -24,9 +24,9 @@ def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Comp
     events = [event for line in output.text.splitlines() if (event := _event(line))]
     last = {event["event"]: event for event in events}
     if "started" not in last:
-        if output.status == 127 or "ctypes" in output.text:
-            return Computation(obstacle=output.text.strip().rpartition("\n")[2][:200], has_python=False)
-        return Computation(fault=f"the CUDA probe {output.ending(limit)}")
+        absent = output.status == 127 and output.text.startswith("there is no")
+        obstacle = output.text.strip() if absent else f"Python {output.ending(limit)}"
+        return Computation(obstacle=obstacle, has_python=output.status is None or output.timed_out)
 
     tried = [event for event in events if event["event"] == "tried"]
     outcome = Computation([_card(event, event["problem"]) for event in tried])

@@ -1,0 +1,147 @@
+"""Reading a report, judging a card, and `seatrial gpus`."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seatrial.cli import main
+from seatrial.clients.gpus.health import Limits, judge
+from seatrial.clients.gpus.reading import Unreadable, decode, read_all
+
+from .fakes import H100, report
+
+WIDTH = "pci/pci_gpu_link_info/link_widths/current_link_width"
+REASON = "clocks_event_reasons/clocks_event_reason_"
+V100 = {
+    "product_name": "Tesla V100-SXM2-16GB",
+    "clocks_throttle_reasons/clocks_throttle_reason_hw_slowdown": "Not Active",
+    "ecc_errors/volatile/single_bit/total": "7",
+    "ecc_errors/volatile/double_bit/device_memory": "0",
+    "ecc_errors/volatile/double_bit/total": "0",
+    "retired_pages/multiple_single_bit_retirement/retired_count": "0",
+    "retired_pages/double_bit_retirement/retired_count": "0",
+    "retired_pages/pending_blacklist": "No",
+    "remapped_rows": "N/A",
+    "temperature/gpu_temp": "40 C",
+    "temperature/gpu_temp_max_gpu_threshold": "83 C",
+    "temperature/memory_temp": "40 C",
+    "temperature/gpu_temp_max_mem_threshold": "85 C",
+}
+
+
+def health_of(card, **limits):
+    return judge(read_all(report(card))[0].cards[0], Limits(**limits))
+
+
+@pytest.mark.parametrize(
+    ("card", "fault"),
+    [
+        (H100 | {"ecc_errors/volatile/dram_uncorrectable": "2"}, "2 uncorrectable ECC errors"),
+        (H100 | {"ecc_errors/volatile/sram_uncorrectable_parity": "1"}, "1 uncorrectable ECC error "),
+        (H100 | {"ecc_errors/aggregate/sram_threshold_exceeded": "Yes"}, "SRAM errors"),
+        (H100 | {"remapped_rows/remapped_row_pending": "Yes"}, "remapping is pending"),
+        (H100 | {"remapped_rows/remapped_row_failure": "Yes"}, "remapping has failed"),
+        (H100 | {f"{REASON}hw_slowdown": "Active"}, "hardware slowdown"),
+        (H100 | {f"{REASON}hw_slowdown": "Active", f"{REASON}hw_power_brake_slowdown": "Active"}, "by power brake"),
+        (H100 | {"temperature/gpu_temp": "90 C", "temperature/gpu_temp_tlimit": "-3 C"}, "90 C is 3 C over"),
+        (H100 | {WIDTH: "8x"}, "x8 of x16"),
+        (H100 | {"gpu_recovery_action": "Reset"}, "recovery action: Reset"),
+        (H100 | {"fan_speed": "GPU is lost"}, "GPU is lost"),
+        (V100 | {f"ecc_errors/volatile/double_bit/{k}": "4" for k in ("device_memory", "total")}, "4 uncorrectable"),
+        (V100 | {"retired_pages/pending_blacklist": "Yes"}, "retirement is pending"),
+        (V100 | {"retired_pages/double_bit_retirement/retired_count": "60"}, "60 retired pages"),
+        (V100 | {"clocks_throttle_reasons/clocks_throttle_reason_hw_thermal_slowdown": "Active"}, "thermal"),
+        (V100 | {"temperature/gpu_temp": "84 C"}, "limit of 83 C"),
+        (V100 | {"temperature/memory_temp": "86 C"}, "memory at 86 C"),
+        ({"temperature/gpu_temp": "104 C"}, "limit of 90 C"),
+    ],
+)
+def test_a_fault_is_named_once(card, fault):
+    [found] = health_of(card).faults
+    assert fault in found
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {f"{REASON}sw_power_cap": "Active"},
+        {"ecc_errors/aggregate/dram_uncorrectable": "1", "remapped_rows/remapped_row_unc": "1"},
+        {"gpu_recovery_action": "None", "display_mode": "Requested functionality has been deprecated"},
+    ],
+)
+def test_idling_power_caps_and_repaired_errors_are_no_faults(change):
+    health = health_of(H100 | change)
+    assert (health.standing, health.unreported) == ("passed", [])
+
+
+@pytest.mark.parametrize("silence", ["N/A", "[N/A]", "[Not Supported]", "Insufficient Permissions", "", "many"])
+def test_what_is_not_reported_is_neither_a_fault_nor_a_pass(silence):
+    health = health_of(H100 | {"ecc_errors/volatile/dram_uncorrectable": silence})
+    assert (health.faults, health.unreported) == ([], ["ECC"])
+    assert "ECC" not in health.passed
+
+
+def test_a_site_can_set_limits():
+    assert not health_of(H100 | {WIDTH: "8x"}, pcie_width=8).faults
+    assert health_of(H100 | {WIDTH: "4x"}, pcie_width=8).faults
+    assert health_of(H100, max_temperature=30).faults
+
+
+def test_the_memory_of_a_mig_device_is_not_the_cards():
+    [card] = read_all(report({"mig_devices/mig_device/fb_memory_usage/total": "9856 MiB"} | H100))[0].cards
+    assert card.memory_mib == 81559
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_report_reads_the_same_however_it_was_saved(encoding):
+    saved = f"Welcome <to> gpu-1 & é\n\x1b[32m$\x1b[0m nvidia-smi -q -x\n{report(H100)}$ exit\n".replace("\n", "\r\n")
+    assert read_all(decode(saved.encode(encoding))) == read_all(report(H100))
+
+
+@given(st.integers(0, len(report(H100, H100).rstrip()) - 1))
+def test_no_part_of_a_report_passes_for_the_whole(length):
+    with pytest.raises(Unreadable):
+        read_all(report(H100, H100)[:length])
+
+
+@given(st.sampled_from(sorted(H100)), st.text())
+def test_any_text_in_a_field_is_judged_or_refused(path, text):
+    try:
+        standing = health_of(H100 | {path: text}).standing
+    except Unreadable:
+        standing = "refused"
+    assert standing in ("passed", "failed", "refused")
+
+
+def test_entities_are_never_expanded():
+    with pytest.raises(Unreadable, match="undefined entity"):
+        read_all('<!DOCTYPE a [<!ENTITY e "x">]><nvidia_smi_log><gpu><uuid>&e;</uuid></gpu></nvidia_smi_log>')
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "status", "says"),
+    [
+        (report(H100, V100), [], 0, "GPU 1: Tesla V100-SXM2-16GB, driver 550.54.15"),
+        (report(H100, attached=4), [], 0, "counts 4 cards"),
+        (report(H100) + report(H100 | {WIDTH: "1x"}), [], 1, "FAULTY (its PCIe link"),
+        (report(H100 | {WIDTH: "8x"}), ["--pcie-width", "8"], 0, "healthy"),
+        (report(*[H100] * 7), ["--count", "8"], 1, "7 of 8 GPUs"),
+        (report(), [], 1, "lists no GPU"),
+        ("Unable to determine the device handle for GPU 0000:3B:00.0: Unknown Error\n" + report(H100), [], 1, "3B"),
+        ("Failed to initialize NVML: Driver/library version mismatch\n", [], 1, "version mismatch"),
+        (report({"product_name": "GRID A100-8C"}), [], 2, "unproven (not reported: ECC"),
+        ("", [], 4, "it is empty"),
+        ("=====NVSMI LOG=====\n", [], 4, "text output"),
+        (report(H100, H100)[:-200], [], 4, "cut short, in or after GPU 1"),
+    ],
+)
+def test_the_command_line(tmp_path, capsys, text, options, status, says):
+    (tmp_path / "saved.xml").write_text(text)
+    assert main(["gpus", str(tmp_path / "saved.xml"), *options]) == status
+    assert says in "".join(capsys.readouterr())
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path, capsys):
+    assert main(["gpus", str(tmp_path)]) == 4
+    assert f"cannot read {tmp_path}: Is a directory" in capsys.readouterr().err
