@@ -1,7 +1,45 @@
 """The `kai` section."""
 
-from seatrial.profile.fields import SystemSection
+from pydantic import Field
+
+from seatrial.profile.fields import SystemSection, Word
+from seatrial.profile.kubernetes import ObjectName
 
 
 class KaiSection(SystemSection):
     """KAI Scheduler."""
+
+    version: Word | None = None
+    """The release that should be installed, such as `v0.17.0`; `v0.17` accepts any of its patch releases."""
+
+    queues: list[ObjectName] = Field(default=["default-parent-queue", "default-queue"])
+    """The site's own queues. They are only read."""
+
+    canary_queues: list[ObjectName] = Field(default_factory=list)
+    """Queues of the site to send one short GPU pod to."""
+
+    admin_queues: list[ObjectName] = Field(default_factory=list)
+    """Leaf queues that an admin made from `deploy/queues.yaml`, for a user who may not create queues."""
+
+    priority_classes: dict[str, int] = Field(
+        default={"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
+    )
+    """The priority classes that must exist, with their values."""
+
+    gpu_sharing: bool = True
+    """Whether pods should be able to share a GPU. KAI's chart leaves it off unless `global.gpuSharing` is set."""
+
+    preemption_delay: bool | None = None
+    """Whether KAI honours a preemption delay, which keeps our pods from evicting anyone. By default its CRD tells."""
+
+    namespace: ObjectName | None = None
+    """KAI's own namespace. By default its Config tells, as for the next three keys."""
+
+    reservation_namespace: ObjectName | None = None
+    """Where the pods that hold shared GPUs run."""
+
+    scheduler_name: Word | None = None
+    """What a pod gives as `schedulerName`."""
+
+    queue_label: Word | None = None
+    """The label that names a pod's queue."""

@@ -18,6 +18,7 @@ class Permission:
     purpose: str
     namespace: str = ""
     subresource: str = ""
+    name: str = ""
     optional: bool = False
 
     @property
@@ -43,6 +44,7 @@ def _missing_verbs(api: Api, permission: Permission) -> list[str]:
         "resource": permission.resource.plural,
         "subresource": permission.subresource,
         "namespace": permission.namespace,
+        "name": permission.name,
     }
 
     def allowed(verb: str) -> bool:

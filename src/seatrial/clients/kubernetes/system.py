@@ -251,7 +251,8 @@ class Kubernetes(System):
         if unusable := [f"{node.name}: {node.unusable}" for node in nodes if node.unusable]:
             text = f"{plural(len(unusable), 'GPU node')} cannot be used: {listing(unusable, 4, '; ')}"
             yield Finding("warning", text, "Repair them, or leave them out with kubernetes.node_selector.")
-        text = f"{free:,} of {plural(sum(node.allocatable for node in nodes), 'GPU')} free, on {plural(len(nodes), 'node')}"
+        cards = sum(node.allocatable for node in nodes)
+        text = f"{free:,} of {plural(cards, 'GPU')} free, on {plural(len(nodes), 'node')}"
         yield Finding("ok", text) if free else Finding("warning", text, "GPU checks are blocked until some are free.")
 
     def permissions(self) -> list[Permission]:

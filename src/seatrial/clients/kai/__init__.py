@@ -1,0 +1,1 @@
+"""KAI Scheduler, driven through the Kubernetes API in a way that evicts no one else."""

@@ -1,0 +1,49 @@
+"""KAI's webhooks, tried with server-side dry runs, which store nothing."""
+
+from typing import TYPE_CHECKING
+
+from seatrial import evidence
+from seatrial.clients.kai.objects import POD_GROUPS, QUEUES
+from seatrial.clients.kubernetes.api import Refused
+from seatrial.clients.kubernetes.resources import PODS, Json, Resource
+from seatrial.errors import Failed
+
+if TYPE_CHECKING:
+    from seatrial.clients.kai.trial import Kai
+
+_QUEUE = "seatrial-dry-run"
+
+
+class Admission:
+    """Each method gives the server's objection, or an empty string if it would have stored the object."""
+
+    def __init__(self, kai: "Kai") -> None:
+        self._kai = kai
+
+    def objection_to_pod(self, *, gpus: int, annotations: dict[str, str] | None = None) -> str:
+        self._kai.system.label_namespace()
+        manifest = self._kai.manifest(_QUEUE, "dry-run", gpus=gpus, annotations=annotations)
+        return self._try(PODS, manifest, self._kai.cluster.namespace)
+
+    def objection_to_pod_group(self) -> str:
+        return self._try(POD_GROUPS, self._kai.group_manifest(_QUEUE, 1), self._kai.cluster.namespace)
+
+    def objection_to_queue(self, *, with_resources: bool) -> str:
+        self._kai.queues.require_own()
+        manifest = self._kai.queues.manifest("dry-run", {})
+        if not with_resources:
+            del manifest["spec"]["resources"]
+        return self._try(QUEUES, manifest, "")
+
+    def _try(self, resource: Resource, manifest: Json, namespace: str) -> str:
+        with evidence.step(f"Dry-run a {resource.kind}") as step:
+            try:
+                self._kai.api.create(resource, manifest, namespace, dry_run=True)
+            except Refused as refusal:
+                if "failed calling webhook" in refusal.message:
+                    hint = f"Look at KAI's pods in {self._kai.settings.namespace}, and at the webhook's certificate."
+                    raise Failed(f"the webhook for {resource} is down: {refusal.message}", hint=hint) from None
+                step.detail = refusal.message
+                return refusal.message
+            step.detail = "admitted"
+            return ""

@@ -1,0 +1,181 @@
+"""The queues that a check submits to: private ones, or ones that an admin made for us."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from seatrial import evidence, waiting
+from seatrial.clients.kai.objects import QUEUES
+from seatrial.clients.kai.site_queues import UNLIMITED, QueueTree
+from seatrial.clients.kai.turns import take_turn
+from seatrial.clients.kubernetes import manifests
+from seatrial.clients.kubernetes.api import Forbidden, Refused
+from seatrial.clients.kubernetes.resources import Json, dig, quantity
+from seatrial.errors import Blocked, Failed, NotApplicable
+from seatrial.ledger import Thing
+from seatrial.text import plural
+
+if TYPE_CHECKING:
+    from seatrial.clients.kai.trial import Kai
+
+# Non-preemptible pods need quota for everything that they request. In millicores and in millions of bytes.
+_ROOM_FOR_OUR_PODS = {"cpu": 16_000, "memory": 64_000}
+_ADMIN_HINT = "Have an admin apply deploy/queues.yaml, and list its leaf queues in kai.admin_queues."
+
+
+@dataclass(frozen=True)
+class Usage:
+    """GPUs in a queue's status."""
+
+    allocated: float
+    requested: float
+
+    def __str__(self) -> str:
+        return f"{plural(self.allocated, 'GPU')} allocated and {self.requested:g} requested"
+
+
+class Queue:
+    """A queue to submit to, and the root above it."""
+
+    def __init__(self, kai: "Kai", name: str, parent: "Queue | None" = None) -> None:
+        self._kai = kai
+        self.name = name
+        self.parent = parent
+
+    def __str__(self) -> str:
+        return f"queue {self.name}"
+
+    def set(self, **amounts: float) -> None:
+        """Change amounts such as `gpu_limit=2` or `cpu_quota=1000`. A quota is set on the root too."""
+        self._kai.queues.require_own()
+        if amounts.get("gpu_quota"):
+            self._kai.room.allow_quota(amounts["gpu_quota"])
+        if self.parent and (quotas := {key: value for key, value in amounts.items() if key.endswith("_quota")}):
+            self.parent.set(**quotas)
+        with evidence.step(f"Set {_spell(amounts)} on {self}"):
+            self._kai.api.patch(QUEUES, self.name, {"spec": {"resources": _resources(amounts)}})
+
+    def stored(self, *keys: str) -> dict[str, float]:
+        """What the API server holds for amounts named as in `set`."""
+        resources = dig(self._kai.api.get(QUEUES.path(name=self.name)), "spec", "resources")
+        return {key: dig(resources, *key.split("_"), default=0) for key in keys}
+
+    def wait_until_it_counts(self, *, allocated: float, requested: float) -> None:
+        """The status of this queue and of its root must both come to these numbers of GPUs."""
+        wanted, gpu = Usage(allocated, requested), self._kai.cluster.section.gpu_resource
+        for queue in filter(None, (self, self.parent)):
+            mirror = self._kai.watch(QUEUES, fields=f"metadata.name={queue.name}")
+            waiting.wait(
+                f"the status of {queue} to show {wanted}",
+                lambda: self._kai.guarded(read_usage(mirror.find(queue.name) or {}, gpu)),  # noqa: B023
+                wanted.__eq__,
+                within=self._kai.timeouts.react,
+                hint="Look at KAI's queue-controller and podgroup-controller.",
+                pause=self._kai.cluster.changes.pause,
+            )
+
+
+class Queues:
+    """Makes a check's queues, always as leaves under a root of their own, since older releases run nothing else."""
+
+    def __init__(self, kai: "Kai") -> None:
+        self._kai = kai
+        self._admin_made = kai.section.admin_queues
+
+    def single(self, amounts: dict[str, float]) -> Queue:
+        """The root has the leaf's quota and no limit, so every refusal by a limit is the leaf's."""
+        if self._admin_made and set(amounts) == {"gpu_limit"}:
+            return self._borrow(amounts["gpu_limit"])
+        quotas = {key: value for key, value in amounts.items() if key.endswith("_quota")}
+        return self.family(quotas, [amounts])[0]
+
+    def family(self, root: dict[str, float], leaves: list[dict[str, float]]) -> list[Queue]:
+        if self._admin_made and set(root) == {"gpu_limit"} and not any(leaves):
+            return self._borrow_siblings(root["gpu_limit"], len(leaves))
+        self.require_own()
+        if root.get("gpu_quota"):
+            self._kai.room.allow_quota(root["gpu_quota"])
+        parent = self._create("root", root, None)
+        return [self._create("leaf", amounts, parent) for amounts in leaves]
+
+    def require_own(self) -> None:
+        if self._admin_made:
+            raise NotApplicable("it must create or edit a queue, and the profile names queues that an admin made")
+
+    def tree(self) -> QueueTree:
+        return QueueTree(self._kai.api.items(QUEUES))
+
+    def manifest(self, purpose: str, amounts: dict[str, float]) -> Json:
+        manifest = manifests.load("kai/queue.yaml")
+        manifest["metadata"] = self._kai.cluster.metadata(self._kai.run.name(purpose))
+        for resource, values in _resources(amounts).items():
+            manifest["spec"]["resources"][resource] |= values
+        return manifest
+
+    def _create(self, purpose: str, amounts: dict[str, float], parent: Queue | None) -> Queue:
+        manifest = self.manifest(purpose, amounts)
+        manifest["spec"] |= {"parentQueue": parent.name} if parent else {}
+        thing = self._kai.run.ledger.record(Thing("kai", QUEUES.kind, manifest["metadata"]["name"]))
+        with evidence.step(f"Create a {purpose} queue with {_spell(amounts) or 'no limit and no quota'}") as step:
+            step.detail = thing.name
+            try:
+                self._kai.api.create(QUEUES, manifest)
+            except Forbidden as refusal:
+                self._kai.run.ledger.strike([thing])
+                raise Blocked(refusal.reason, hint=_ADMIN_HINT) from None
+            except Refused as refusal:
+                if refusal.status < 500:
+                    self._kai.run.ledger.strike([thing])
+                raise Failed(f"a {purpose} queue was not admitted: {refusal.message}") from None
+        return Queue(self._kai, thing.name, parent)
+
+    def _borrow(self, limit: float) -> Queue:
+        tree = self._admin_tree()
+        for name in self._admin_made:
+            limits = [tree.amount(queue, "gpu", "limit") for queue in tree.lineage(name)]
+            if limits[0] == limit and set(limits[1:]) == {UNLIMITED}:
+                take_turn(self._kai, name)
+                return Queue(self._kai, name)
+        raise Blocked(f"kai.admin_queues has no queue with a GPU limit of {limit:g}", hint=_ADMIN_HINT)
+
+    def _borrow_siblings(self, limit: float, count: int) -> list[Queue]:
+        tree = self._admin_tree()
+        unlimited = [name for name in self._admin_made if tree.amount(name, "gpu", "limit") == UNLIMITED]
+        for parent in filter(None, map(tree.parent, unlimited)):
+            children = [name for name in unlimited if tree.parent(name) == parent]
+            if len(children) >= count and tree.amount(parent, "gpu", "limit") == limit:
+                take_turn(self._kai, parent)
+                return [Queue(self._kai, name, Queue(self._kai, parent)) for name in children[:count]]
+        raise Blocked(f"kai.admin_queues has no {count} queues under a parent with limit {limit:g}", hint=_ADMIN_HINT)
+
+    def _admin_tree(self) -> QueueTree:
+        tree = self.tree()
+        risky = [f"queue {name} has a GPU quota or weight" for name in self._admin_made if tree.can_reclaim(name)]
+        if problems := tree.gaps(self._admin_made) + risky:
+            raise Blocked(f"kai.admin_queues cannot be used safely: {'; '.join(problems)}", hint=_ADMIN_HINT)
+        return tree
+
+
+def read_usage(queue: Json, gpu: str) -> Usage:
+    return Usage(*(quantity(dig(queue, "status", key, gpu, default=0)) for key in ("allocated", "requested")))
+
+
+def _resources(amounts: dict[str, float]) -> Json:
+    """From `gpu_limit=1` to a queue's `spec.resources`. A `weight` applies to all three resources."""
+    resources: Json = {"gpu": {}, "cpu": {}, "memory": {}}
+    if "gpu_quota" in amounts:
+        for resource, room in _ROOM_FOR_OUR_PODS.items():
+            resources[resource]["quota"] = room
+    for key, value in amounts.items():
+        if key == "weight":
+            for values in resources.values():
+                values["overQuotaWeight"] = value
+        else:
+            resource, _, kind = key.partition("_")
+            if resource not in resources or kind not in ("quota", "limit"):
+                raise TypeError(f"{key} is not an amount of a queue, such as gpu_limit, memory_quota or weight")
+            resources[resource][kind] = value
+    return resources
+
+
+def _spell(amounts: dict[str, float]) -> str:
+    return ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in amounts.items())

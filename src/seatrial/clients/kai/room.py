@@ -1,0 +1,145 @@
+"""Keeps a check from evicting anyone: where its pods may go, and whether there is room for them just now.
+
+A pending pod makes KAI evict others in two ways. With quota it can reclaim. If it fits no node that it may use while
+GPUs are idle elsewhere, as a pinned or multi-GPU pod may, KAI consolidates. A preemption delay rules out both.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from seatrial import evidence, waiting
+from seatrial.allocator import Need, Reservation
+from seatrial.clients.kubernetes.nodes import GpuNode
+from seatrial.errors import Blocked, Failed, NotApplicable
+from seatrial.text import duration, listing, plural
+
+if TYPE_CHECKING:
+    from seatrial.clients.kai.trial import Kai
+
+
+class Room:
+    """The GPUs that the allocator holds for one check."""
+
+    def __init__(self, kai: "Kai", reserved: Callable[[], Reservation]) -> None:
+        self._kai, self._cluster, self._reserved = kai, kai.cluster, reserved
+        self._pinned = False
+
+    @cached_property
+    def _held(self) -> list[Reservation]:
+        return [self._reserved()]
+
+    @property
+    def nodes(self) -> dict[str, int]:
+        return {node: count for reservation in self._held for node, count in reservation.nodes.items()}
+
+    @property
+    def count(self) -> int:
+        return sum(self.nodes.values())
+
+    @cached_property
+    def inventory(self) -> dict[str, GpuNode]:
+        return {node.name: node for node in self._cluster.gpu_nodes()}
+
+    @cached_property
+    def _tenants(self) -> int:
+        return self._cluster.census().preemptible
+
+    @property
+    def may_take_risks(self) -> bool:
+        """Whether a pod may have quota or be pinned: it has a delay, nobody can be evicted, or the site agrees."""
+        return self._kai.settings.preemption_delay or self._kai.run.profile.disruptive or not self._tenants
+
+    def require_leave_to(self, risk: str) -> None:
+        if not self.may_take_risks:
+            raise NotApplicable(
+                f"it is disruptive here: it must {risk}, this KAI has no preemption delay, others run "
+                f"{plural(self._tenants, 'preemptible pod')}, and the profile does not say `disruptive: true`"
+            )
+
+    def allow_quota(self, gpus: float) -> None:
+        """Quota is the right to reclaim, so a queue gets only as much as we hold free GPUs for."""
+        self.require_leave_to("give a queue quota")
+        if gpus > self.count:
+            raise Failed(f"the check gives a queue a quota of {gpus:g}, more than its gpu marker reserves")
+        self.wait_until_there()
+
+    def pin(self) -> None:
+        """Keep the check's pods on the reserved nodes. Call it before the first pod."""
+        self.require_leave_to("pin a pod to a node")
+        if not self._kai.settings.preemption_delay:  # the run's other pods roam, and could be consolidated away
+            self._exchange([Need(self.count, alone=True)])
+        self._move_into_shard()
+        self._pinned = True
+
+    def take_whole_nodes(self) -> None:
+        """Exchange the reservation for every free GPU of the fewest nodes that have two in all, and pin to them."""
+        self.require_leave_to("fill a node")
+        free = self._free_in_shard()
+        pairs = sorted((count, node) for node, count in free.items() if count >= 2)
+        chosen = [pairs[0][1]] if pairs else [node for node, count in free.items() if count][:2]
+        if sum(free[node] for node in chosen) < 2:
+            raise Blocked("needs 2 free GPUs in the node pool, and others have just taken them")
+        self._exchange([Need(free[node], node=node, alone=len(chosen) == 1) for node in chosen])
+        self._pinned = True
+
+    def hostnames_for(self, *, harmless: bool) -> list[str]:
+        """The nodes that a pod must run on, or none if it may roam.
+
+        A pod that cannot evict is held to the reserved nodes while nobody else competes, which keeps the allocator's
+        books exact. Among other people's work, a pod that roams is both safer and likelier to find room.
+        """
+        if self._pinned or (harmless and self.nodes and not self._tenants and self._in_shard(self.nodes)):
+            return [self.inventory[node].hostname if node in self.inventory else node for node in self.nodes]
+        return []
+
+    def wait_until_there(self) -> None:
+        """Before each submit: what was reserved must still be free of other people's pods."""
+        patience = self._kai.timeouts.gpu
+        if self.nodes and self.shortage():
+            waiting.wait(
+                "room that others took to be free again",
+                lambda: self._kai.guarded(self.shortage()),
+                lambda shortage: not shortage,
+                within=patience,
+                explain=lambda shortage: Blocked(f"{shortage}, for {duration(patience)}", hint=BUSY_HINT),
+                shortest_pause=1,
+            )
+
+    def shortage(self) -> str:
+        """How other people's pods have cut into the reservation, or an empty string."""
+        short = [node for node, count in self.nodes.items() if self._cluster.census_of(node).free.get(node, 0) < count]
+        if not short or (not self._pinned and sum(self._free_in_shard().values()) >= self.count):
+            return ""
+        return f"other people's pods have taken the room reserved on {listing(short)}"
+
+    def is_contested(self) -> bool:
+        """Whether others may be the reason that a pod finds no room."""
+        return bool(self.shortage() or self._cluster.census().preemptible)
+
+    def _free_in_shard(self) -> dict[str, int]:
+        return {node: count for node, count in self._cluster.census().free.items() if self._in_shard({node: count})}
+
+    def _in_shard(self, nodes: dict[str, int]) -> bool:
+        settings = self._kai.settings
+        known = [self.inventory[node] for node in nodes if node in self.inventory]
+        return all(node.labels.get(settings.pool_label, "") == settings.pool for node in known)
+
+    def _move_into_shard(self) -> None:
+        if not self._in_shard(self.nodes):
+            free = self._free_in_shard()
+            if not free:
+                hint = "Select one pool: give its label in both kubernetes.labels and kubernetes.node_selector."
+                raise Blocked("no usable GPU node is in the node pool of our pods", hint=hint)
+            alone = not self._kai.settings.preemption_delay
+            self._exchange([Need(self.count, node=max(free, key=free.__getitem__), alone=alone)])
+
+    def _exchange(self, needs: list[Need]) -> None:
+        allocator = self._kai.run.gpus
+        while self._held:
+            allocator.release(self._held.pop())
+        self._held.extend(allocator.reserve(self._kai.system, need) for need in needs)
+        evidence.current().gpus = self.count
+
+
+BUSY_HINT = "Run when the cluster is less busy, or raise timeouts.gpu."

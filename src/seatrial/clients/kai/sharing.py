@@ -1,0 +1,95 @@
+"""Pods that share a GPU, and the reservation pods that hold the card for them."""
+
+from typing import TYPE_CHECKING
+
+from seatrial import waiting
+from seatrial.clients.kai.queues import Queue
+from seatrial.clients.kai.turns import take_turn
+from seatrial.clients.kai.workloads import KaiPod
+from seatrial.clients.kubernetes.nodes import GPU_GROUP, UNFINISHED, gpu_groups
+from seatrial.clients.kubernetes.resources import PODS, dig
+from seatrial.errors import Blocked, Failed, NotApplicable, Trouble
+from seatrial.naming import RUN_LABEL
+from seatrial.text import duration, listing
+
+if TYPE_CHECKING:
+    from seatrial.clients.kai.trial import Kai
+
+_MEMORY_LABEL = "nvidia.com/gpu.memory"
+
+
+class Sharing:
+    def __init__(self, kai: "Kai") -> None:
+        self._kai = kai
+        self.in_use = False
+
+    def pod(self, queue: Queue, name: str, *, fraction: float | None = None, mib: int | None = None) -> KaiPod:
+        """A pod with a `fraction` of a card or `mib` of its memory. KAI denies one that asks for a whole GPU too."""
+        if not self.in_use:  # two checks' pods would be packed onto each other's cards
+            take_turn(self._kai, f"GPU sharing in run {self._kai.run.id}")
+            self.in_use = True
+        annotations = {"gpu-memory": str(mib)} if mib else {"gpu-fraction": str(fraction)}
+        return self._kai.pod(queue, name, gpus=0, annotations=annotations)
+
+    def require_packing(self) -> None:
+        if self._kai.settings.spreads:
+            raise NotApplicable("KAI's placement strategy is spread, so it keeps sharers apart while it can")
+
+    def card_memory(self, node: str) -> int:
+        """MiB, as KAI reads it."""
+        known = self._kai.room.inventory.get(node)
+        label = known.labels.get(_MEMORY_LABEL, "") if known else ""
+        if not label.isdecimal() or not int(label):
+            raise Failed(
+                f"{node} has no usable {_MEMORY_LABEL} label, without which KAI places no gpu-memory pod there",
+                hint="GPU feature discovery sets that label.",
+            )
+        return int(label)
+
+    def card(self, pod: KaiPod) -> str:
+        """KAI's name for the card that a bound pod is on."""
+        groups = gpu_groups(pod.state.labels)
+        if not groups:
+            raise Failed(f"{pod} runs on {pod.node} without a {GPU_GROUP} label: KAI reserved no card for it")
+        return groups[0]
+
+    def require_no_strangers(self, *pods: KaiPod) -> None:
+        """KAI packs onto any shared card with room, so other people's pods there may have kept ours apart."""
+        if strangers := [name for pod in pods for name in self._strangers(self.card(pod))]:
+            raise Blocked(f"KAI packed our pods onto cards that others use: {listing(strangers, 3)}")
+
+    def holders(self, card: str) -> dict[str, str]:
+        """The reservation pods of a card, each with the UUID that it holds."""
+        mirror = self._kai.watch(PODS, self._kai.settings.reservation_namespace, labels=f"{GPU_GROUP}={card}")
+        return {
+            pod["metadata"]["name"]: dig(pod, "metadata", "annotations", "run.ai/reserve_for_gpu_index", default="")
+            for pod in mirror.objects()
+        }
+
+    def wait_until_released(self, card: str) -> None:
+        patience = self._kai.timeouts.react
+
+        def explain(holders: dict[str, str]) -> Trouble:
+            if strangers := self._strangers(card):
+                return Blocked(f"the card stays reserved for other people's pods: {listing(strangers, 3)}")
+            return Failed(
+                f"the reservation pod {listing(holders)} still holds its GPU {duration(patience)} after the last "
+                "sharer went, so the card is lost to everyone",
+                hint="Look at the log of KAI's binder.",
+            )
+
+        waiting.wait(
+            "the reservation of the shared card to be released",
+            lambda: self.holders(card),
+            lambda holders: not holders,
+            within=patience,
+            seen=lambda holders: f"held by {listing(holders)}" if holders else "released",
+            explain=explain,
+            pause=self._kai.cluster.changes.pause,
+        )
+
+    def _strangers(self, card: str) -> list[str]:
+        selector = f"{GPU_GROUP}={card},{RUN_LABEL}!={self._kai.run.id}"
+        found = (pod["metadata"] for pod in self._kai.api.items(PODS, labels=selector, fields=UNFINISHED, brief=True))
+        holders = self._kai.settings.reservation_namespace
+        return [f"{pod['namespace']}/{pod['name']}" for pod in found if pod["namespace"] != holders]

@@ -1,0 +1,52 @@
+"""Taking turns at something that only one check can use, across workers, runs and machines.
+
+Each check in line has an empty ConfigMap, and the oldest goes first. It is removed after the check's pods.
+"""
+
+import hashlib
+import time
+from typing import TYPE_CHECKING
+
+from seatrial import naming, waiting
+from seatrial.clients.kubernetes.resources import CONFIG_MAPS
+from seatrial.errors import Blocked
+from seatrial.ledger import Thing
+from seatrial.run import RunFolder
+from seatrial.text import duration
+
+if TYPE_CHECKING:
+    from seatrial.clients.kai.trial import Kai
+
+_LABEL = "seatrial.io/turn"
+
+
+def take_turn(kai: "Kai", at: str) -> None:
+    topic, namespace = hashlib.sha256(at.encode()).hexdigest()[:16], kai.cluster.namespace
+    line = kai.watch(CONFIG_MAPS, namespace, labels=f"{_LABEL}={topic}")
+    metadata = kai.cluster.metadata(kai.run.name("turn"))
+    metadata["labels"][_LABEL] = topic
+    ours = kai.run.ledger.record(Thing("kai", CONFIG_MAPS.kind, metadata["name"], namespace))
+    kai.api.create(CONFIG_MAPS, {"metadata": metadata}, namespace)
+    kept = {thing.name for thing in kai.run.ledger.kept()}
+
+    def first() -> str:
+        for ticket in sorted(line.objects(), key=lambda ticket: int(ticket["metadata"]["resourceVersion"])):
+            name: str = ticket["metadata"]["name"]
+            if (stamp := naming.read_name(name)) and stamp.expires > time.time():
+                if name in kept or RunFolder(stamp.run).is_alive() is False:
+                    raise Blocked(f"{at} is held by what run {stamp.run} left behind", hint="Run `seatrial clean`.")
+                return name
+        return ""
+
+    waiting.wait(
+        f"our turn at {at}",
+        first,
+        ours.name.__eq__,
+        within=kai.timeouts.pending,
+        seen=lambda name: "it is ours" if name == ours.name else "another check is using it",
+        explain=lambda name: Blocked(
+            f"{at} was in use for {duration(kai.timeouts.pending)}, last by {name}",
+            hint="If that run is dead, `seatrial clean --run ID` frees it.",
+        ),
+        pause=kai.cluster.changes.pause,
+    )
