@@ -173,8 +173,8 @@ class KaiSystem(System):
         here, settings = self.cluster.section.namespace or "", self.install.settings
         needed = [
             Permission("get list watch", QUEUES, "to read queues"),
-            Permission("create list watch patch delete", POD_GROUPS, "for gangs and KAI's reasons", here),
-            Permission("create list watch delete", CONFIG_MAPS, "for checks to take turns", here),
+            Permission("create get list watch patch delete", POD_GROUPS, "for gangs and KAI's reasons", here),
+            Permission("create get list watch delete", CONFIG_MAPS, "for checks to take turns", here),
             Permission("list watch", EVENTS, "to see why KAI evicted or holds back a pod", here),
             Permission("list watch", EVENTS, "to audit evictions of other people's pods", optional=True),
             Permission("get", BIND_REQUESTS, "to tell a stopped binder from a stopped scheduler", here, optional=True),

@@ -27,6 +27,7 @@ Query = Mapping[str, str | int | list[str]]
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _NO_PERMISSION = re.compile(r'User ".*" cannot ')
+_NO_SUCH_OBJECT = re.compile(r'"[^"]*" not found')
 _NO_ACCOUNT_YET = re.compile(r'serviceaccount "default" not found')
 _WARMING_UP = 5.0  # seconds for which a restarted API server may refuse what it has not yet loaded the rules for
 
@@ -210,10 +211,12 @@ class Api:
             )
         if status == 429 and (seconds := response.headers.get("Retry-After", "")).isdecimal():
             waiting.sleep(min(int(seconds), self.timeouts.retry / 2))
-        just_restarted = status in (403, 404) and time.monotonic() - self._last_outage < _WARMING_UP
+        forbidden = status == 403 and bool(_NO_PERMISSION.search(message))
+        unknown_path = status == 404 and not _NO_SUCH_OBJECT.search(message)
+        just_restarted = (forbidden or unknown_path) and time.monotonic() - self._last_outage < _WARMING_UP
         if status in (408, 429) or status >= 500 or just_restarted or _NO_ACCOUNT_YET.search(message):
             return Transient(f"{server} answered {status}: {message}")
-        if status == 403 and _NO_PERMISSION.search(message):
+        if forbidden:
             return Forbidden(f"no permission: {message}", hint="`seatrial doctor` names every missing permission.")
         return Refused(status, message)
 
@@ -222,7 +225,8 @@ class Api:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            self._last_outage = time.monotonic()
+            if isinstance(error, urllib3.exceptions.NewConnectionError):
+                self._last_outage = time.monotonic()
             raise connection_trouble(self.credentials.server, error, silence) from None
 
     def _connections(self) -> urllib3.PoolManager:

@@ -1,0 +1,71 @@
+# The least that runs every KAI check: read the cluster, write in the namespace `seatrial`, and make queues.
+#
+#   kubectl apply -f deploy/rbac.yaml
+#
+# Profile: `kubernetes.namespace: seatrial`.
+# For a person rather than the ServiceAccount, change the subjects of the three bindings.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: seatrial
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: seatrial, namespace: seatrial}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: seatrial, namespace: seatrial}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # Empty ones, by which checks take turns.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: [create, get, list, watch, patch, delete]}
+  - {apiGroups: [scheduling.run.ai], resources: [bindrequests], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: seatrial, namespace: seatrial}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: seatrial}
+subjects: [{kind: ServiceAccount, name: seatrial, namespace: seatrial}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: seatrial-read}
+rules:
+  # Which GPUs are free, and whether a shared one is released.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # Whether anyone was evicted on our account.
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  # How KAI is installed.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [get, list, watch]}
+  - {apiGroups: [kai.scheduler], resources: [configs, schedulingshards], verbs: [list]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [podgroups.scheduling.run.ai]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: seatrial-read}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: seatrial-read}
+subjects: [{kind: ServiceAccount, name: seatrial, namespace: seatrial}]
+---
+# RBAC cannot limit these verbs to our own queues. Where that is too much, use rbac-one-namespace.yaml.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: seatrial-queues}
+rules:
+  - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: seatrial-queues}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: seatrial-queues}
+subjects: [{kind: ServiceAccount, name: seatrial, namespace: seatrial}]
