@@ -121,7 +121,7 @@ def _job(header: list[str], line: str) -> Status:
         raise ForeignTable("bjobs", "a row does not fit the header", line)
     row = dict(zip(before, words, strict=True))
     if "SUBMIT_TIME" in header:
-        timed = re.fullmatch(rf"(.*\S) +(?:{_SUBMIT_TIME})(?: .*)?", rest)
+        timed = re.fullmatch(rf"(.*?\S) +(?:{_SUBMIT_TIME})(?: .*)?", rest)
         if not timed:
             raise ForeignTable("bjobs", "a row has no submit time", line)
         rest = timed[1]
