@@ -27,5 +27,5 @@ def test_training_pod_gets_two_gpus(kai: Kai) -> None:
     """A pod of the shape that our training jobs have starts, and sees both of its cards."""
     pod = kai.running_pod(kai.queue(gpu_limit=2), "trainer", gpus=2)
 
-    seen = pod.gpus_seen()
+    seen = pod.devices().uuids
     assert len(seen) == 2, f"{pod} asked for 2 GPUs on {pod.node}, and sees {len(seen)}"

@@ -73,11 +73,11 @@ def measure(name: str, value: float, unit: str = "", *, floor: float | None = No
         raise Failed(f"{name} is {value:,g} {unit}".rstrip() + f", under the floor of {floor:,g}")
 
 
-def moment(lane: str, state: str, tone: Tone) -> None:
-    """Put the state of a pod or job on the timeline, unless it is in that state already."""
+def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> None:
+    """Put the state of a pod or job on the timeline, now or `at` an earlier time, unless it is in that state."""
     if _lanes.get(lane) != state:
         _lanes[lane] = state
-        _record.timeline.append(Moment(time.time(), printable(lane, 200), printable(state, 200), tone))
+        _record.timeline.append(Moment(at or time.time(), printable(lane, 200), printable(state, 200), tone))
 
 
 def node(result: NodeResult) -> None:

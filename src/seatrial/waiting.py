@@ -60,7 +60,7 @@ def wait(
     start = time.monotonic()
     with evidence.step(f"Wait for {what}") as step, _announced(what) as announce:
         while True:
-            _stop_if_interrupted()
+            stop_if_interrupted()
             try:
                 state = look()
                 done = until(state)
@@ -93,7 +93,7 @@ def retrying(call: Callable[[], T], *, within: float) -> T:
                 raise
             evidence.retry(error.reason)
         sleep(_next_pause(start, within, 0.25))
-        _stop_if_interrupted()
+        stop_if_interrupted()
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T], *, at_once: int = 16) -> list[R]:
@@ -124,7 +124,8 @@ def resume() -> None:
     _woken.clear()
 
 
-def _stop_if_interrupted() -> None:
+def stop_if_interrupted() -> None:
+    """For a thread that blocks outside `wait`."""
     if _interruption:
         raise Interrupted(_interruption)
 

@@ -36,6 +36,12 @@ def test_plan_lists_creations_gpus_and_images_without_contact(project):
     assert not (project.world / "preflights").exists()
 
 
+def test_checks_of_one_name_from_files_outside_the_folder_are_all_recorded(project):
+    ids = [f"{system}/test_fleet.py::test_every_gpu_is_there" for system in ("lsf", "slurm")]
+    assert project.seatrial("run", "--site", "toy.yaml", *ids) == 2
+    assert [check["id"] for check in project.verdict["checks"]][-2:] == ids
+
+
 def test_init_writes_a_commented_profile_and_never_overwrites(project):
     (project.folder / "token").write_text("planted-token")
     arguments = ["init", "staging", "--queue", "http://toy.invalid", "--queue-token-file", "token"]
