@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from seatrial.clients.gpus.fleet import Fleet
-from seatrial.clients.gpus.site import fleet_of, survey
+from seatrial.clients.gpus.site import examine, fleet_of, survey
 from seatrial.clients.gpus.via_batch import BatchRoute
 from seatrial.clients.gpus.via_ssh import read_over_ssh
 from seatrial.errors import Blocked, Failed
@@ -33,6 +33,15 @@ def test_driver_pods_show_every_card_with_nothing_created(lab, make_run, record)
     assert seen(record) == {node: uuids(node) for node in NODES["kubernetes"]}
     assert (sorted(group["nodes"]), group["count"]) == (list(NODES["kubernetes"]), 4)
     assert run.ledger.systems() == set()
+
+
+def test_doctor_names_the_permission_that_driver_pods_need(lab, make_run):
+    site = lab("kubernetes")
+    guest = site["kubernetes"] | {"kubeconfig": visiting.status()["kubernetes"]["facts"]["guest_kubeconfig"]}
+    run = make_run({"kubernetes": guest, "gpus": site["gpus"] | {"driver_pods": {}}})
+    with closing(Systems(run)) as systems:
+        texts = [finding.text for finding in examine(systems, "kubernetes")]
+    assert texts[-1].startswith("may not get, create pods/exec in namespace gpu-operator")
 
 
 def test_ssh_shows_the_cards_of_a_busy_node(lab, make_run, record, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 
 from seatrial import waiting
 from seatrial.allocator import Need
+from seatrial.clients.gpus.advice import advise
 from seatrial.clients.gpus.fleet import Fleet
 from seatrial.clients.gpus.route import Node
 from seatrial.clients.gpus.site import groups_of
@@ -293,3 +294,18 @@ def test_kubernetes_nodes_are_counted_in_cards(labels, capacity, allocatable, ex
     unusable = "" if allocatable else "it offers no nvidia.com/gpu"
     node = GpuNode(name="a", labels=labels, capacity=capacity, allocatable=allocatable, unusable=unusable, resources={})
     assert describe(node) == expected
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "says"),
+    [
+        (4, [], []),
+        (4, ["gpu_budget=2"], ["gpu_budget is 2"]),
+        (500, [], ["500 GPU nodes, 1 at a time"]),
+        (500, ["gpus.sample=20"], []),
+    ],
+)
+def test_doctor_warns_of_a_sweep_that_cannot_cover_the_fleet(make_run, count, settings, says):
+    profile = make_run({"slurm": {"host": "local://"}}, *settings).profile
+    findings = advise(profile, "slurm", Cluster(*[8] * count).nodes())
+    assert [finding.text.startswith(text) for finding, text in zip(findings, says, strict=True)] == [True] * len(says)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from seatrial.profile.batch import Host
-from seatrial.profile.fields import Duration, Section, Word
+from seatrial.profile.fields import Duration, Section, SystemSection, Word
 
 Scheduler = Literal["kubernetes", "lsf", "slurm"]
 SCHEDULERS: tuple[Scheduler, ...] = get_args(Scheduler)
@@ -186,6 +186,10 @@ class GpusSection(Section):
 
     stand_in: bool = False
     """Simulated GPUs come with an imitation of `nvidia-smi` and CUDA, so check them anyway. Every report says so."""
+
+    def skips(self, system: SystemSection | None) -> bool:
+        """Whether the system has no hardware to check, nor a stand-in for it."""
+        return bool(system and system.simulated_gpus) and not self.stand_in
 
     def group_of(self, system: str, node: str) -> NodeGroup | None:
         return next((group for group in self.inventory if group.covers(system, node)), None)

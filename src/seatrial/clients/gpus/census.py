@@ -1,5 +1,6 @@
 """One visit to each node, which serves inventory, health and compute alike."""
 
+import time
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
@@ -10,13 +11,12 @@ from seatrial.clients.gpus.compute import Computation, read_probe
 from seatrial.clients.gpus.health import Health, Limits, judge
 from seatrial.clients.gpus.reading import Unreadable, read_all
 from seatrial.clients.gpus.route import Node, Reader, Route
-from seatrial.clients.gpus.sweep import CORDONED, NOT_REACHED, NOT_SAMPLED, SHARED, Stop, Sweep
+from seatrial.clients.gpus.sweep import CORDONED, HOPELESS, NOT_SAMPLED, SHARED, Stop, Sweep, time_limit
 from seatrial.errors import Trouble
 from seatrial.run import Run
 from seatrial.text import listing, printable
 
 GRACE = 10  # seconds for a script to report that one of its commands ran out of time
-HOPELESS_READS = 8
 
 
 @dataclass
@@ -91,7 +91,10 @@ class Census:
         visits = [_visit_of(stop) for stop in sweep.over(nodes)]
         if self._reader:
             unseen = [visit for visit in visits if _is_worth_reading(visit)]
-            waiting.side_by_side(self._read_directly, unseen, at_once=self._settings.at_once)
+            deadline = time.monotonic() + time_limit(self._run)
+            waiting.side_by_side(
+                lambda visit: self._read_directly(visit, deadline), unseen, at_once=self._settings.at_once
+            )
             if unread := [f"{visit.node.name} ({visit.why})" for visit in unseen if _is_worth_reading(visit)]:
                 evidence.caveat(f"Busy cards could not be read on {listing(unread, 3)}")
         return visits
@@ -113,10 +116,13 @@ class Census:
         expected = 1 if sliced else min(gpus, len(sight.gpus))
         return sight, read_probe(scripts.part(output, "compute"), given=gpus, expected=expected, limit=limit)
 
-    def _read_directly(self, visit: Visit) -> None:
+    def _read_directly(self, visit: Visit, deadline: float) -> None:
         assert self._reader
-        if len(self._reads) >= HOPELESS_READS and not any(self._reads):
-            visit.why = f"not tried, after {HOPELESS_READS} nodes could not be read"
+        if time.monotonic() > deadline:
+            visit.why = "not tried, as gpus.sweep_time was over"
+            return
+        if len(self._reads) >= HOPELESS and not any(self._reads):
+            visit.why = f"not tried, after {HOPELESS} nodes could not be read"
             return
         limit = self._settings.probe_time
         try:
@@ -161,6 +167,6 @@ def _visit_of(stop: Stop[tuple[Sight, Computation]]) -> Visit:
 
 
 def _is_worth_reading(visit: Visit) -> bool:
-    if visit.gap in (CORDONED, NOT_SAMPLED, NOT_REACHED) or visit.reading_faults:
+    if visit.gap in (CORDONED, NOT_SAMPLED) or visit.reading_faults:
         return False
     return not (visit.sight and visit.sight.whole) and (visit.given < visit.node.gpus or visit.node.shared)

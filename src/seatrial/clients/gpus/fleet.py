@@ -130,8 +130,7 @@ class Fleet:
 
     @property
     def _simulated(self) -> bool:
-        section = self._run.profile.section(self._system)
-        return bool(section and section.simulated_gpus) and not self._settings.stand_in
+        return self._settings.skips(self._run.profile.section(self._system))
 
     @property
     def _declared(self) -> list[NodeGroup]:

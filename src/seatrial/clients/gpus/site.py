@@ -1,14 +1,18 @@
-"""Finds the route to a system's GPUs, for the checks, `seatrial init` and `seatrial plan`."""
+"""Finds the route to a system's GPUs, for the checks, and for `seatrial init`, `doctor` and `plan`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from seatrial.clients.gpus.advice import advise
 from seatrial.clients.gpus.fleet import Fleet
 from seatrial.clients.gpus.route import Node, Reader, Route
+from seatrial.errors import Blocked
 from seatrial.profile import Profile
 from seatrial.profile.gpus import SCHEDULERS
-from seatrial.systems import Systems
+from seatrial.systems import Finding, Systems
 
 if TYPE_CHECKING:
     from seatrial.clients.batch import BatchSystem
@@ -40,6 +44,19 @@ def groups_of(system: str, nodes: list[Node]) -> list[dict[str, Any]]:
         build = {key: value for key, value in (("count", count), ("model", model)) if value}
         groups.append({"system": system, **members, **build})
     return groups
+
+
+def examine(systems: Systems, name: str) -> Iterator[Finding]:
+    """What stands in the way of the fleet checks on a system that has passed its preflight. Creates nothing."""
+    profile = systems.run.profile
+    if name not in SCHEDULERS or profile.gpus.skips(profile.section(name)):
+        return
+    with suppress(Blocked):  # a missing permission, which the system's own findings name
+        yield from advise(profile, name, _route(systems, name).nodes())
+    if name == "kubernetes" and profile.gpus.driver_pods:
+        from seatrial.clients.gpus.via_kubernetes import DriverPodReader
+
+        yield from DriverPodReader(cast("Kubernetes", systems[name]), profile.gpus.driver_pods).examine()
 
 
 def images(profile: Profile) -> list[str]:

@@ -27,6 +27,11 @@ WITHHELD = "taken out of use"
 HOPELESS = 8  # failures without one success, after which the cause is not a node's
 
 
+def time_limit(run: Run) -> float:
+    """For starting on nodes. It leaves the check time to end by itself, with direct readings after the sweep."""
+    return min(run.profile.gpus.sweep_time, run.timeouts.check / 3)
+
+
 @dataclass
 class Stop(Generic[T]):
     """What came of one node. `gap` is why the cards beyond the `given` ones were not reached, and `why` says more."""
@@ -57,7 +62,7 @@ class Sweep(Generic[T]):
         self._run, self._route, self._work = run, route, work
         self._exactly, self._patient = exactly, patient
         self._settings = run.profile.gpus
-        self._limit = min(self._settings.sweep_time, run.timeouts.check / 2)
+        self._limit = time_limit(run)
         self._deadline = time.monotonic() + self._limit
         self._room = threading.Condition()
         self._held = self._successes = self._failures = 0

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from seatrial.clients.batch import BatchSystem, Job, JobSpec
 from seatrial.clients.gpus.route import Node
-from seatrial.errors import Failed, Trouble
+from seatrial.errors import Blocked, Failed, NotApplicable, Trouble, Unreachable
 
 
 class BatchRoute:
@@ -34,12 +34,20 @@ class BatchRoute:
 
     def run_together(self, node: str, gpus: Sequence[int], script: str, ready: Callable[[str], bool]) -> list[str]:
         script = f'exec >"$SEATRIAL_STEM.look" 2>&1\n{script}'  # LSF shows a job's own output only at its end
-        jobs = self._jobs.submit_all([self._spec("look", node, count, script) for count in gpus])
+        jobs = [self._submit_look(node, count, script) for count in gpus]
         outputs = [self._output_when(job, ready) for job in jobs]
         for job, status in zip(jobs, self._system.patiently(lambda: self._jobs.look(jobs)), strict=True):
             if status.phase != "running":
                 raise Failed(f"{job} is {status}, when it should have kept running")
         return outputs
+
+    def _submit_look(self, node: str, gpus: int, script: str) -> Job:
+        try:
+            return self._jobs.submit(self._spec("look", node, gpus, script))
+        except (Failed, Blocked) as refusal:
+            if gpus or isinstance(refusal, Unreachable):
+                raise
+            raise NotApplicable(f"work without a GPU is not let onto {node}: {refusal.reason}") from None
 
     def _output_when(self, job: Job, ready: Callable[[str], bool]) -> str:
         self._jobs.wait_until_running(job)

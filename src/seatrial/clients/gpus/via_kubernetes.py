@@ -1,14 +1,17 @@
 """The route through Kubernetes: pods put straight onto their node, which no scheduler sees and which evict no one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from seatrial import waiting
 from seatrial.clients.gpus.route import Node
+from seatrial.clients.kubernetes import permissions
 from seatrial.clients.kubernetes.nodes import GpuNode
 from seatrial.clients.kubernetes.pods import Pod
+from seatrial.clients.kubernetes.resources import PODS
 from seatrial.clients.kubernetes.system import Kubernetes
 from seatrial.errors import Blocked
 from seatrial.profile.gpus import DriverPods
+from seatrial.systems import Finding
 
 
 class KubernetesRoute:
@@ -78,6 +81,20 @@ class DriverPodReader:
         pod, container = self._by_node[node]
         outcome = self._cluster.exec(where.namespace, pod, ["sh", "-c", script], container=container, within=within)
         return outcome.log + outcome.errors
+
+    def examine(self) -> Iterator[Finding]:
+        where, purpose = self._pods, "to read busy cards"
+        needed = [
+            permissions.Permission("list", PODS, purpose, where.namespace, optional=True),
+            permissions.Permission("get create", PODS, purpose, where.namespace, "exec", optional=True),
+        ]
+        findings = permissions.examine(self._cluster.api, needed, "Grant it, or remove gpus.driver_pods.")
+        if lacking := [finding for finding in findings if finding.level != "ok"]:
+            yield from lacking
+        elif not self._list():
+            yield Finding(
+                "warning", f"no pod with {where.selector} runs in {where.namespace}", "Correct gpus.driver_pods."
+            )
 
     def _list(self) -> dict[str, list[str]]:
         pods = self._cluster.pods(self._pods.namespace, self._pods.selector)

@@ -82,7 +82,7 @@ class Driver:
         return None if self.ready else self.refusal or 100
 
     def cuGetErrorName(self, error: int, name: Any) -> None:
-        ctypes.cast(name, POINTER(c_void_p))[0] = ctypes.cast(ERRORS[error], c_void_p)
+        ctypes.cast(name, POINTER(c_void_p))[0] = ctypes.cast(c_char_p(ERRORS[error]), c_void_p)
 
     def cuDeviceGetCount(self, count: Any) -> None:
         count[0] = len(self.cards)
