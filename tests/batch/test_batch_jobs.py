@@ -172,6 +172,10 @@ def test_a_container_that_escapes_the_signal_is_caught(site):
         heartbeat.wait_until_still(after="bstop")
     assert "wrapper" in raised.value.hint
 
+    lsf.jobs.system.remove([thing for thing in lsf.jobs.system.run.ledger.pending() if thing.kind == "folder"])
+    lsf.jobs.system.scheduler.control("bresume", heartbeat.job)
+    assert lsf.jobs.wait_for(heartbeat.job, "failed", within=20).ended, "without its folder, a heartbeat ends by itself"
+
 
 def test_another_process_finds_and_removes_what_is_left_and_nothing_else(site):
     first, other = site(), site()

@@ -214,6 +214,12 @@ def test_any_started_job_is_read_back_and_only_known_states_end_it(number, state
     assert job.phase in ("pending", "held") or (job.node, job.name) == (host, name)
 
 
+def test_a_scheduler_that_never_looks_at_a_job_fails_only_after_a_full_wait(recorded):
+    reason = prose.pending_reasons(recorded("bjobs_p_new").stdout)["8"]
+    assert type(prose.waiting_trouble("job 8", "PEND", reason, "5m")) is Failed
+    assert type(prose.waiting_trouble("job 8", "PEND", reason, "1m", briefly=True)) is Blocked
+
+
 @given(st.integers(1, 255), st.integers(22, 79))
 def test_wrapping_anywhere_hides_no_exit_code(code, width):
     line = f"Fri Dec 25 03:01:14: Exited with exit code {code}. The CPU time used is 0.0 seconds;"

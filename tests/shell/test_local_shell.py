@@ -125,6 +125,23 @@ def test_an_interruption_waits_only_for_a_command_that_changes_things(tmp_path, 
     assert (tmp_path / "finished").exists() == changes
 
 
+def test_an_interruption_ends_a_command_in_another_thread(tmp_path):
+    def work(step):
+        if step == "interrupt":
+            waiting.wait("the command", lambda: (tmp_path / "pid").exists(), within=20)
+            waiting.interrupt("stop")
+        else:
+            shell(limit=60).run(f"cd {tmp_path}; echo $$ >p; mv p pid; sleep 30; touch finished")
+
+    try:
+        with pytest.raises(Interrupted):
+            waiting.side_by_side(work, ["run", "interrupt"])
+    finally:
+        waiting.resume()
+    wait_until_gone(int((tmp_path / "pid").read_text()))
+    assert not (tmp_path / "finished").exists()
+
+
 def test_files_of_any_size_and_content_are_written(tmp_path):
     data = bytes(range(256)) * 2000
     shell().run_all([write_file(f"{tmp_path}/a b", data), write_file(f"{tmp_path}/c", "%s $HOME '\\n")])

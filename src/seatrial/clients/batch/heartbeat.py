@@ -68,7 +68,7 @@ class Heartbeat:
             ),
         )
         self._last_before_stop = max(0, count - 1)
-        evidence.moment("its process", "still", "paused")
+        evidence.moment("its process", "still", "paused", at=time.time() - (time.monotonic() - changed))
 
     def wait_until_beating_again(self, after: str) -> float:
         """Wait for beats that follow a gap, and return the gap in seconds, by the job's own clock.

@@ -118,7 +118,7 @@ class BatchSystem(System):
         elif all(node.busy for node in usable):
             yield Finding("warning", "every node is full, so jobs will wait", "Run later, or raise timeouts.pending.")
         else:
-            yield Finding("ok", f"{sum(not node.busy for node in usable)} of {plural(len(nodes), 'node')} have room")
+            yield Finding("ok", f"there is room on {sum(not n.busy for n in usable)} of {plural(len(nodes), 'node')}")
         if gpus := sum(node.gpus for node in usable):
             free = sum(node.free_gpus for node in usable)
             remedy = "" if free else "Run later, or raise timeouts.gpu."

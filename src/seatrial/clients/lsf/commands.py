@@ -145,7 +145,10 @@ class Commands(Scheduler):
 
     def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
         reasons = self.pending_reasons(jobs)
-        return [prose.waiting_trouble(str(job), job.status.state, reasons[job.id], waited) for job in jobs]
+        return [
+            prose.waiting_trouble(str(job), job.status.state, reasons[job.id], waited, briefly=bool(job.spec.node))
+            for job in jobs
+        ]
 
     def details(self, jobs: Sequence[Job]) -> str:
         return self.shell.run(["bjobs", "-l", *(job.id for job in jobs)]).text

@@ -27,8 +27,9 @@ _BESIDE_THE_POINT = re.compile(r"Not specified in job submission|Not usable to t
 _BROKEN = re.compile(
     r"Load information unavailable|LIM is unreachable|Unable to|Failed (in|to)|failed to accept|initialization failed"
     r"|inactivated by the administrator|pre-exec command exited|no such user account|never satisfied"
-    r"|New job is waiting for scheduling|System is unable"
+    r"|System is unable"
 )
+_UNCONSIDERED = "New job is waiting for scheduling"
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def submitted_id(text: str, status: int, said: str) -> str:
         return str(ids[-1])
     refusal = f"bsub refused the job: {said}"
     if is_passing(text) or not (is_usage(text) or "not submitted" in text or status in (126, 127)):
-        raise Transient(f"bsub gave no job id (exit status {status}): {said}", hint="Check mbatchd and any esub.")
+        raise Transient(f"bsub gave no job id: {said}", hint="Check mbatchd and any esub.")
     if "not used by the queue" in text:
         raise OutOfReach("the profile's queue does not use it")
     if re.search(r"permission denied|cannot use the queue|submitted by root", text, re.IGNORECASE):
@@ -127,11 +128,14 @@ def submitted_id(text: str, status: int, said: str) -> str:
     raise Failed(refusal, hint="Check lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args.")
 
 
-def waiting_trouble(job: str, state: str, reasons: str, waited: str) -> Trouble:
-    """`Failed` only if every reason that LSF gives is a fault; any other may be someone else's work."""
+def waiting_trouble(job: str, state: str, reasons: str, waited: str, *, briefly: bool = False) -> Trouble:
+    """`Failed` only if every reason that LSF gives is a fault; any other may be someone else's work.
+
+    Never to have been considered is a fault too, unless the job waited only `briefly`.
+    """
     telling = [reason for reason in reasons.split("; ") if reason and not _BESIDE_THE_POINT.search(reason)]
     text = f"{job} was still {state} after {waited}: {reasons or 'LSF gives no reason'}"
-    if telling and all(_BROKEN.search(reason) for reason in telling):
+    if telling and all(_BROKEN.search(reason) or (_UNCONSIDERED in reason and not briefly) for reason in telling):
         return Failed(text, hint="No other job is in its way. See `bhosts -w`, `bqueues -w` and mbatchd's log.")
     return Blocked(text, hint="Run when the cluster is less busy, name another queue, or raise timeouts.pending.")
 

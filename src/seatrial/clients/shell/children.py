@@ -6,9 +6,13 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
+
+from seatrial import waiting
+from seatrial.errors import Interrupted
 
 MOST_OUTPUT = 256 * 2**20
 
@@ -66,19 +70,22 @@ class Child:
 
     def wait(self, limit: float, *, see_through: bool = False) -> Ended:
         """Wait for the end, and close. With `see_through`, even an interruption waits for the end or the deadline."""
-        timer = threading.Timer(limit, self._give_up)
-        timer.daemon = True
+        # A signal reaches only the main thread, so any other has the watchman look for an interruption.
+        heed = not see_through and threading.current_thread() is not threading.main_thread()
+        over = threading.Event()
         try:
-            timer.start()
+            threading.Thread(target=self._keep_watch, args=[over, time.monotonic() + limit, heed], daemon=True).start()
             try:
                 status = self._process.wait()
             except BaseException:
                 if see_through:
                     self._process.wait()
                 raise
+            if heed and self._late:
+                waiting.stop_if_interrupted()
             return Ended(None if self._late else status, _read(self._out), _read(self._err))
         finally:
-            timer.cancel()
+            over.set()
             self.close()
 
     def close(self) -> None:
@@ -86,7 +93,13 @@ class Child:
         self._process.wait()
         self._resources.close()
 
-    def _give_up(self) -> None:
+    def _keep_watch(self, over: threading.Event, deadline: float, heed_interruptions: bool) -> None:
+        with contextlib.suppress(Interrupted):
+            while (left := deadline - time.monotonic()) > 0:
+                if over.wait(min(left, 0.25)):
+                    return
+                if heed_interruptions:
+                    waiting.stop_if_interrupted()
         self._late = True
         self._kill()
 
