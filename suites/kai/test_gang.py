@@ -51,7 +51,7 @@ def test_elastic_gang_runs_as_many_members_as_fit(kai: Kai) -> None:
     queue = kai.queue(gpu_limit=2)
     gang = kai.gang(queue, members=3, minimum=1)
 
-    bound = kai.wait_until_bound(gang.members, count=2)
+    bound = kai.wait_until_bound(gang.members, count=2, otherwise="an elastic gang did not start the members that fit")
     assert len(bound) == 2, "all 3 members of an elastic gang were bound under a limit of 2 GPUs"
     (extra,) = (pod for pod in gang.members if pod not in bound)
     extra.wait_until_refused("OverLimit", by=queue)

@@ -25,7 +25,8 @@ class Audit:
             self._scope = cluster.namespace
             self._mirror = self._follow()
 
-    def warn_if_partial(self) -> None:
+    def require_running(self) -> None:
+        self._mirror.require_fresh()
         if self._scope:
             evidence.caveat("Evictions of other people's pods were not audited: events are not readable cluster-wide.")
 

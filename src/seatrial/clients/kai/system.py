@@ -96,7 +96,7 @@ class KaiSystem(System):
     def prepare(self) -> None:
         """What must be in place before a pod is submitted."""
         self.label_namespace()
-        self.audit.warn_if_partial()
+        self.audit.require_running()
         self.groups.require_fresh()
 
     def label_namespace(self) -> None:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
 import websocket
@@ -24,7 +25,7 @@ def execute(api: Api, namespace: str, pod: str, argv: Sequence[str], container: 
         {"container": container} if container else {}
     )
     channels = {_OUTPUT: bytearray(), _ERRORS: bytearray(), _STATUS: bytearray()}
-    connection = websocket.WebSocket(sslopt=_tls_options(api))
+    connection: Any = websocket.WebSocket(sslopt=_tls_options(api))
     try:
         evidence.count_call("kubernetes")
         connection.connect(

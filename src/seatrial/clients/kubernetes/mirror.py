@@ -101,7 +101,8 @@ class Mirror:
                 self._note(trouble, began)
             except BaseException:  # an interruption in a retry's pause, or a garbled line
                 self._version = ""
-            self._closed.wait(max(0.0, began + 0.5 - time.monotonic()))
+            refused = self._trouble is not None and not isinstance(self._trouble, Transient)
+            self._closed.wait(max(0.0, began + (10.0 if refused else 0.5) - time.monotonic()))
 
     def _note(self, trouble: Trouble, began: float) -> None:
         if self._closed.is_set() or (self._trouble is None and time.monotonic() - began >= _SILENCE):

@@ -84,7 +84,7 @@ class PodState:
     @property
     def _container(self) -> Json:
         statuses = dig(self.raw, "status", "containerStatuses", default=[])
-        main = next((status for status in statuses if status["name"] == "main"), statuses[0] if statuses else {})
+        main: Json = next((status for status in statuses if status["name"] == "main"), statuses[0] if statuses else {})
         return main.get("state") or {}
 
     def summary(self) -> tuple[str, Tone]:

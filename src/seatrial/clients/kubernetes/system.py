@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from filelock import FileLock
 
 from seatrial import evidence, naming, waiting
-from seatrial.clients.kubernetes import permissions
+from seatrial.clients.kubernetes import permissions, removal
 from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
 from seatrial.clients.kubernetes.manifests import pod_manifest
 from seatrial.clients.kubernetes.mirror import Changes, Mirror
@@ -88,7 +88,7 @@ class Kubernetes(System):
         """The whole cluster. Workers share one count, for a time that grows with what it cost to take."""
         path = self.run.folder.path / "kubernetes-census.json"
         with FileLock(path.with_suffix(".lock"), timeout=self.timeouts.check, poll_interval=0.01):
-            stored = json.loads(path.read_bytes()) if path.exists() and not fresh else {"until": 0}
+            stored: Json = json.loads(path.read_bytes()) if path.exists() and not fresh else {"until": 0}
             if time.time() < stored["until"]:
                 return Census(**stored["census"])
             nodes = self._list_nodes()
@@ -108,7 +108,8 @@ class Kubernetes(System):
 
     def manifest(self, purpose: str, script: str, *, gpus: int = 0, image: str | None = None) -> Json:
         """A pod that runs a shell script, for `submit`."""
-        metadata = self.metadata(self.run.name(purpose)) | {"namespace": self.namespace}
+        metadata = self.metadata(self.run.name(purpose))
+        metadata["namespace"] = self.namespace
         metadata["labels"][_WATCHER_LABEL] = self._watcher
         return pod_manifest(self.section, metadata, script, gpus=gpus, lifetime=self.timeouts.lifetime, image=image)
 
@@ -201,33 +202,12 @@ class Kubernetes(System):
     def remove_all(self, resource: Resource, things: Sequence[Thing]) -> None:
         """Delete those of `things` that are of this kind, and see them gone."""
         things = [thing for thing in things if thing.kind == resource.kind]
-        followed = {thing: self._pods[thing.name] for thing in things if thing.name in self._pods}
+        followed = {thing.name: self._pods[thing.name] for thing in things if thing.name in self._pods}
         for pod in followed.values():
             pod.dismissed = True
-        gone = waiting.side_by_side(lambda thing: self.api.delete(resource, thing.name, thing.where), things)
-        left = [thing for thing, is_gone in zip(things, gone, strict=True) if not is_gone]
-        watched = all(thing in followed for thing in left)
-
-        def look() -> list[str]:
-            if watched:
-                self.require_fresh()
-                return [thing.name for thing in left if not followed[thing].state.gone]
-            present = {found for where in {thing.where for thing in left} for found in self._ours(resource, where)}
-            return [thing.name for thing in left if (thing.name, thing.where) in present]
-
-        if left:
-            waiting.wait(
-                f"{plural(len(left), resource.kind.lower())} to be gone",
-                look,
-                lambda names: not names,
-                within=self.timeouts.cleanup,
-                seen=lambda names: f"still there: {listing(names, 3)}" if names else "gone",
-                hint="A finalizer or a node that is down keeps an object from going.",
-                pause=self.changes.pause if watched else lambda seconds: waiting.sleep(min(seconds, 0.5 + seconds / 8)),
-                shortest_pause=0.25,
-            )
-        for thing in followed:
-            self._pods.pop(thing.name, None)
+        removal.remove(self, resource, things, followed)
+        for name in followed:
+            self._pods.pop(name, None)
 
     def leftovers(self) -> list[Thing]:
         own = [] if self.section.namespace else self.leftovers_of(self.name, NAMESPACES, "")
@@ -235,7 +215,7 @@ class Kubernetes(System):
 
     def leftovers_of(self, system: str, resource: Resource, namespace: str) -> list[Thing]:
         """Objects of any run, known by their label and name."""
-        found = self._ours(resource, namespace)
+        found = removal.labelled(self.api, resource, namespace)
         return [Thing(system, resource.kind, name, where) for name, where in found if naming.read_name(name)]
 
     def examine(self) -> Iterator[Finding]:
@@ -295,10 +275,6 @@ class Kubernetes(System):
 
     def _pods_on(self, node: str) -> Iterator[Json]:
         return self.api.items(PODS, fields=f"spec.nodeName={node},{UNFINISHED}")
-
-    def _ours(self, resource: Resource, namespace: str) -> list[tuple[str, str]]:
-        found = self.api.items(resource, namespace, labels=naming.RUN_LABEL, brief=True)
-        return [(item["metadata"]["name"], item["metadata"].get("namespace", "")) for item in found]
 
     def _wait_for_cards(self, node: str, gpus: int, refusal: NoRoom) -> None:
         """Wait until the run's other pods have left `gpus` cards of `node`; give up if other people took them."""

@@ -1,0 +1,173 @@
+"""How the client behaves among other people's work, and with few permissions. On the lab's API server and stand-in."""
+
+import secrets
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from seatrial import waiting
+from seatrial.allocator import Need
+from seatrial.clients.kai.system import connect
+from seatrial.clients.kai.trial import Kai
+from seatrial.clients.kubernetes.api import Refused
+from seatrial.clients.kubernetes.nodes import Census
+from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, PODS, Resource
+from seatrial.errors import Blocked, Failed, NotApplicable
+
+pytestmark = pytest.mark.lab
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+@pytest.fixture
+def site(lab):
+    profile = lab("kai")
+    return {"kubernetes": profile["kubernetes"] | {"namespace": "default"}, "kai": profile["kai"]}
+
+
+@pytest.fixture
+def trial(site, make_run):
+    """`trial("key=value")` is KAI as a check that holds one GPU sees it."""
+    with ExitStack() as stack:
+
+        def begin(*settings):
+            system = stack.enter_context(closing(connect(make_run(site, *settings))))
+            stack.callback(lambda: system.remove(system.run.ledger.pending()))
+            return stack.enter_context(closing(Kai(system, lambda: system.run.gpus.reserve(system, Need(1)))))
+
+        yield begin
+
+
+@pytest.fixture
+def among_tenants(monkeypatch):
+    def pretend(kai):
+        free = kai.cluster.census().free
+        monkeypatch.setattr(kai.cluster, "census", lambda: Census(free, preemptible=3))
+        return kai
+
+    return pretend
+
+
+def report_eviction(kai, victim, evictor):
+    notes = {"evictor-action-type": "reclaim", "evictor-pod-group-name": evictor}
+    event = {
+        "metadata": {"name": f"evict-{secrets.token_hex(4)}", "annotations": notes},
+        "involvedObject": {"kind": "PodGroup", "namespace": "default", "name": victim},
+        "reason": "Evict",
+        "message": "preempted by workload",
+    }
+    kai.api.create(EVENTS, event, "default")
+
+
+def test_our_pod_evicted_by_a_stranger_blocks_and_a_strangers_evicted_by_ours_stops_the_run(trial):
+    kai = trial()
+    pod = kai.running_pod(kai.queue(gpu_limit=1), "ours")
+    assert kai.group(pod.group)["spec"]["preemptionDelay"]
+
+    report_eviction(kai, "theirs", "also-theirs")
+    report_eviction(kai, pod.group, "theirs")
+    kai.api.delete(PODS, pod.name, pod.namespace)
+    with pytest.raises(Blocked, match="evicted for someone else's work"):
+        kai.await_scheduler("nothing", [pod], lambda: False)
+    assert not kai.run.folder.stopped()
+
+    report_eviction(kai, "their-training", pod.group)
+    assert "default/their-training" in waiting.wait("the run to stop", kai.run.folder.stopped, within=30)
+
+
+def test_without_a_delay_quota_and_pinning_are_disruptive_among_tenants(trial, among_tenants):
+    kai = among_tenants(trial("kai.preemption_delay=false"))
+    with pytest.raises(NotApplicable, match="give a queue quota"):
+        kai.queue(gpu_quota=1)
+    with pytest.raises(NotApplicable, match="pin a pod"):
+        kai.room.pin()
+    assert not kai.run.ledger.pending()
+    assert "affinity" not in kai.pod(kai.queue(gpu_limit=1), "roams").state.raw["spec"]
+    assert among_tenants(trial("kai.preemption_delay=false", "disruptive=true")).room.may_take_risks
+
+
+def test_a_queue_gets_no_more_quota_than_is_reserved(trial):
+    with pytest.raises(Failed, match="more than its gpu marker reserves"):
+        trial().queue(gpu_quota=2)
+
+
+def test_nothing_is_submitted_once_others_have_taken_the_room(trial):
+    kai, other = trial("timeouts.gpu=0.1s"), trial()
+    kai.room.pin()
+    queue, (node,) = kai.queue(gpu_limit=1), kai.room.nodes
+    tenant = other.cluster.start_on(node, "sleep 600", gpus=other.cluster.census_of(node).free[node])
+    tenant.wait_until_running()
+
+    with pytest.raises(Blocked, match=f"taken the room reserved on {node}"):
+        kai.pod(queue, "late")
+    assert {thing.kind for thing in kai.run.ledger.pending()} == {"Queue"}
+
+
+def test_a_pod_that_cannot_start_fails_with_the_cause(trial):
+    kai = trial("kubernetes.runtime_class=absent")
+    with pytest.raises(Failed, match=r"not admitted.*RuntimeClass"):
+        kai.pod(kai.queue(gpu_limit=1), "odd")
+
+
+@pytest.fixture
+def shipped(site, make_run):
+    """Applies manifests of deploy/ as an admin, and gives a token of the user that they describe."""
+    api = connect(make_run(site)).cluster.api
+
+    def delete(*address):
+        def attempt():
+            with suppress(Refused):  # a parent queue, until its status forgets its children
+                api.delete(*address)
+                return True
+
+        waiting.wait("a deletion", attempt, within=30)
+
+    with ExitStack() as stack:
+
+        def apply(*files):
+            for item in (item for file in files for item in yaml.safe_load_all((DEPLOY / file).read_text())):
+                group, _, version = item["apiVersion"].rpartition("/")
+                resource, meta = Resource(item["kind"], f"{item['kind'].lower()}s", group, version), item["metadata"]
+                api.create(resource, item, meta.get("namespace", ""))
+                stack.callback(delete, resource, meta["name"], meta.get("namespace", ""))
+
+        def token():
+            request = Resource("TokenRequest", "serviceaccounts/seatrial/token")
+            answer = api.create(request, {"apiVersion": "authentication.k8s.io/v1", "spec": {}}, "seatrial")
+            return answer["status"]["token"]
+
+        yield apply, token
+    waiting.wait("the namespace to go", lambda: not api.find(NAMESPACES, "seatrial"), within=90, shortest_pause=0.5)
+
+
+def test_the_shipped_rbac_is_enough_and_doctor_names_what_is_missing(shipped, trial, site, tmp_path):
+    apply, token = shipped
+    apply("rbac-one-namespace.yaml", "queues.yaml")
+    kubeconfig = yaml.safe_load(Path(site["kubernetes"]["kubeconfig"]).read_text())
+    kubeconfig["users"][0]["user"] = {"token": token()}
+    (tmp_path / "config").write_text(yaml.safe_dump(kubeconfig))
+    user = (f"kubernetes.kubeconfig={tmp_path / 'config'}", "kubernetes.namespace=seatrial")
+
+    def complaints(kai):
+        findings = [*kai.cluster.examine(), *kai.system.examine()]
+        return [finding.text for finding in findings if finding.text.startswith("may not")]
+
+    confined = trial(*user, "kai.admin_queues=[seatrial-limit-1,seatrial-limit-2]")
+    waiting.wait("RBAC to apply", lambda: complaints(confined), lambda found: not found, within=10, shortest_pause=1)
+    confined.running_pod(confined.queue(gpu_limit=1), "confined")
+    with pytest.raises(NotApplicable, match="must create or edit a queue"):
+        confined.queue(gpu_quota=0)
+    with pytest.raises(Blocked, match="seatrial-limit-1 was in use"):
+        trial(*user, "kai.admin_queues=[seatrial-limit-1]", "timeouts.pending=0.2s").queue(gpu_limit=1)
+
+    hopeful = trial(*user)
+    (complaint,) = complaints(hopeful)
+    assert complaint.startswith("may not create, patch, delete queues.scheduling.run.ai cluster-wide")
+    with pytest.raises(Blocked, match="no permission"):
+        hopeful.queue(gpu_limit=1)
+
+    apply("rbac.yaml")
+    waiting.wait("RBAC to apply", lambda: complaints(hopeful), lambda found: not found, within=10, shortest_pause=1)
+    hopeful.queue(gpu_limit=1).set(gpu_limit=2)
