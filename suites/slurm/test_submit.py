@@ -27,7 +27,7 @@ def test_exit_code_comes_back(slurm: Slurm) -> None:
     """Slurm records a job that exits with code 7 as failed, with that code."""
     outcome = slurm.run("exit-code", "exit 7")
 
-    status = outcome.status
+    status = slurm.record_of(outcome)
     assert outcome.exit_code == 7, f"the script exits with 7, but {outcome}"
     assert (status.state, status.exit_code) == ("FAILED", 7), (
         f"{outcome.job} exited with code 7, and Slurm records {status.state} with exit code {status.exit_code}"
@@ -52,9 +52,8 @@ def test_job_runs_in_the_partition_that_it_names(slurm: Slurm) -> None:
     """A job sent to each of the profile's partitions runs in that very partition."""
     for partition, outcome in slurm.run_in_each(slurm.section.partitions).items():
         assert outcome.ok, f"in partition {partition}, {outcome}"
-        assert outcome.status.queue == partition, (
-            f"{outcome.job} was sent to partition {partition} and ran in {outcome.status.queue}"
-        )
+        ran_in = outcome.stdout.strip()
+        assert ran_in == partition, f"{outcome.job} was sent to partition {partition} and ran in {ran_in}"
 
 
 @pytest.mark.creates("1 job on each usable node", "1 work folder")

@@ -58,7 +58,7 @@ class SlurmSection(BatchSection):
     """The partition for GPU jobs. By default `partition` if it has GPUs, or else the lowest-tier one that has."""
 
     gpu_type: Word | None = None
-    """The type in `--gres=gpu:TYPE:N`, for a site that demands one."""
+    """The type in `--gres=gpu:TYPE:N`, for a site that demands one. A job for a named node takes that node's."""
 
     account: Word | None = None
     """The account that jobs are charged to."""
@@ -82,7 +82,10 @@ class SlurmSection(BatchSection):
     """Several jobs may run on one node. Say `false` where each job is meant to get whole nodes."""
 
     cpus_per_task: int = Field(default=2, ge=2)
-    """The CPUs that the CPU check and each of two overlapping array tasks ask for."""
+    """The CPUs that a job asks for, to see whether it gets them."""
+
+    array_cpus: int = Field(default=1, ge=1)
+    """The CPUs for each of two array tasks that must overlap on one node."""
 
     array_args: Arguments = Field(default_factory=list)
     """More arguments for the arrays whose tasks must overlap, such as `--mem-per-cpu=2G`."""

@@ -7,11 +7,12 @@ from dataclasses import asdict
 from typing import TypeVar
 
 from seatrial import naming, waiting
-from seatrial.clients.batch import Node
-from seatrial.clients.shell import Shell
+from seatrial.clients.batch import Node, Status
+from seatrial.clients.batch.model import gpus_of
+from seatrial.clients.shell import NoAnswer, Shell
 from seatrial.clients.slurm import commands, parsing
 from seatrial.clients.slurm.parsing import Controller, NodeRow, Partition
-from seatrial.clients.slurm.states import describe_node_state, phase_of
+from seatrial.clients.slurm.states import describe_node_state
 from seatrial.errors import Transient
 from seatrial.profile.slurm import SlurmSection
 from seatrial.run import Run
@@ -33,7 +34,15 @@ class Cluster:
 
     def controllers(self) -> list[Controller]:
         """At least one of them is up. Unlike the other commands, `ping` says at once when none is."""
-        result = self._shell.run(["scontrol", "ping"], what="Slurm's controller (scontrol ping)")
+        try:
+            result = self._shell.run(["scontrol", "ping"], what="`scontrol ping`")
+        except NoAnswer as silence:
+            if not silence.reason.startswith("`scontrol ping`"):
+                raise
+            raise NoAnswer(
+                f"Slurm's controller is silent: {silence.reason}",
+                hint="slurmctld may be frozen. A killed munged or a missing slurm.conf hangs the command too.",
+            ) from None
         controllers = parsing.controllers(result.stdout)
         if any(controller.up for controller in controllers):
             return controllers
@@ -60,12 +69,16 @@ class Cluster:
         listed, ours = map(commands.answer, self._shell.run_all([self._sinfo(), [*OUR_JOBS, parsing.NAME_COLUMNS]]))
         held: Counter[str] = Counter()
         for job in parsing.named_jobs(ours):
-            stamp = naming.read_name(job.name)
-            if stamp and stamp.run == self._run.id and phase_of(job.state) in ("running", "suspended"):
-                held[job.node] += job.gpus
+            if self._is_of_this_run(job) and job.state in ("RUNNING", "SUSPENDED"):
+                held[job.node] += gpus_of(job.name)
         rows = parsing.nodes(listed)
         for_gpus = self._choose_for_gpus(rows)
         return [self._node(row, for_gpus, held[row.name]) for row in rows]
+
+    def others_are_waiting(self) -> bool:
+        """Whether any pending job may be ahead of ours. It lists the whole queue, so ask only when about to give up."""
+        command = ["squeue", "--all", "--noheader", "--states=PENDING", parsing.NAME_COLUMNS]
+        return not all(map(self._is_of_this_run, parsing.named_jobs(commands.ask(self._shell, command))))
 
     @functools.cached_property
     def configuration(self) -> dict[str, str]:
@@ -85,11 +98,23 @@ class Cluster:
     def gpu_partition(self) -> str | None:
         return self._section.gpu_partition or self._once("gpus", lambda: self._choose_for_gpus(self.read_nodes()))
 
+    def gpu_type_for(self, node: str | None) -> str | None:
+        """The profile's type, unless the job is for a node that has only others."""
+        wanted = self._section.gpu_type
+        if not (wanted and node):
+            return wanted
+        types = self._once("gpu-types", lambda: {row.name: row.gpu_types for row in self.read_nodes()}).get(node, ())
+        return wanted if wanted in types else next(iter(types), None)
+
     @property
     def wanted_partitions(self) -> list[str]:
         """Those that the profile relies on."""
         names = [self.home_partition, self._section.gpu_partition, *self._section.partitions]
         return list(dict.fromkeys(filter(None, names)))
+
+    def _is_of_this_run(self, job: Status) -> bool:
+        stamp = naming.read_name(job.name)
+        return stamp is not None and stamp.run == self._run.id
 
     def _once(self, key: str, ask: Callable[[], T]) -> T:
         return self._run.once(f"slurm-{key}", lambda: waiting.retrying(ask, within=self._run.timeouts.retry))

@@ -45,6 +45,6 @@ def trouble(result: Result, doing: str = "") -> Trouble:
         return Unreachable(reason, hint="Check SLURM_CONF and Slurm's version on the login host.")
     if says(_NOT_ALLOWED):
         return Denied(reason, hint="Check this user's rights and limits, and slurm.account, partition and qos.")
-    if says(_SILENT) or not says(r"invalid|error|not found|unknown|job"):
+    if says(_SILENT) or not says(r"invalid|error|unrecognized|option|job"):
         return Transient(reason, hint=CONTROLLER_HINT)
     return Failed(reason)

@@ -2,15 +2,16 @@
 
 import shlex
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from seatrial import evidence
 from seatrial.clients.batch import Job, Jobs, JobSpec, Outcome, Status, scripts
-from seatrial.clients.shell import NoAnswer, write_file
+from seatrial.clients.shell import write_file
 from seatrial.clients.slurm import commands
 from seatrial.clients.slurm.parsing import JobRow
-from seatrial.errors import Failed, NotApplicable, Transient
+from seatrial.errors import Blocked, Failed, NotApplicable, Transient, Trouble, Unreachable
 from seatrial.text import duration
 
 if TYPE_CHECKING:
@@ -29,6 +30,11 @@ class SlurmJobs(Jobs):
         self.site = system.section
         self.cluster = system.cluster
 
+    @property
+    def patience(self) -> float:
+        """How long a job may wait behind other people's work."""
+        return self._patience()
+
     def submit_array(self, spec: JobSpec, count: int) -> list[Job]:
         """Submit an array of the tasks 0 to `count` - 1, and return the tasks."""
         array = self.submit(replace(spec, args=[f"--array=0-{count - 1}", *spec.args]))
@@ -36,7 +42,7 @@ class SlurmJobs(Jobs):
 
     def run_waiting(self, spec: JobSpec) -> tuple[int, Outcome]:
         """Run a job with `sbatch --wait`. Returns that command's exit status, and the job's outcome."""
-        system, patience = self.system, self._patience()
+        system, patience = self.system, self.patience
         job = self._new(replace(spec, args=["--wait", *spec.args]))
         command = system.scheduler.submit_command(job)
         text = scripts.submission(job, command, wrapper=self.site.wrapper, node_variable=system.scheduler.node_variable)
@@ -52,11 +58,25 @@ class SlurmJobs(Jobs):
                 if not (found := system.patiently(lambda: system.scheduler.named(job.name))):
                     raise
                 job.id = found[0].id
-                if self.status(job).phase in ("pending", "held") and isinstance(doubt, NoAnswer):
+                if self.status(job).phase in ("pending", "held") and time.monotonic() - job.submitted >= patience:
                     raise self.why_waiting([job], patience)[0] from None
-                raise Failed(f"{doubt.reason}; {job} is {job.status}", hint=doubt.hint) from None
+                raise Unreachable(f"{doubt.reason}; {job} is {job.status}", hint=doubt.hint) from None
             step.detail = f"exit status {result.status} after {duration(time.monotonic() - job.submitted)}"
         return result.status, self.finish([job])[0]
+
+    def settle(
+        self, jobs: Sequence[Job], *, patience: float | None = None, limit: float | None = None
+    ) -> list[Outcome | Trouble]:
+        """A job that was sent to a dead node only seems to hang or to lose its output, so the node is looked up."""
+        results = super().settle(jobs, patience=patience, limit=limit)
+        lost = [at for at, result in enumerate(results) if isinstance(result, Failed) and jobs[at].status.node]
+        if lost:
+            silent = {row.name: row for row in self.system.patiently(self.cluster.read_nodes) if row.silent}
+            for at in lost:
+                if row := silent.get(jobs[at].status.node):
+                    reason = f"{jobs[at]} was sent to {row.name}, which is {row.unusable}"
+                    results[at] = Failed(reason, hint="Is slurmd running there, and can the controller reach it?")
+        return results
 
     def status(self, job: Job) -> Status:
         """How the job is just now."""
@@ -100,6 +120,13 @@ class SlurmJobs(Jobs):
 
     def resume(self, job: Job) -> None:
         self._order("scontrol", "resume", job.id)
+
+    def _new(self, spec: JobSpec) -> Job:
+        """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
+        partition = self.cluster.partitions.get(self.system.scheduler.partition_for(spec) or "")
+        if partition and partition.state != "UP":
+            raise Blocked(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
+        return super()._new(spec)
 
     def _order(self, *command: str) -> None:
         """An order whose answer was lost may have been carried out, so a complaint about its repeat is no failure."""

@@ -1,5 +1,6 @@
 """Runs two tasks of an array on one node at the same time, or finds out why they run one after another."""
 
+import math
 from collections.abc import Mapping
 
 from seatrial import evidence, scenarios
@@ -25,7 +26,7 @@ def run_together(jobs: SlurmJobs, *, node: str | None = None, gpus: int = 0, scr
         node=chosen.name,
         gpus=gpus,
         queue=queue,
-        args=[f"--cpus-per-task={jobs.site.cpus_per_task}", *jobs.site.array_args],
+        args=[f"--cpus-per-task={jobs.site.array_cpus}", *jobs.site.array_args],
     )
     tasks = jobs.submit_array(spec, 2)
     statuses = _wait_for_one(jobs, tasks)
@@ -70,12 +71,12 @@ def lasting_cause(first: JobRow, node: NodeRow, partition: Partition, settings: 
     return None
 
 
-def passing_cause(first: JobRow, second: Status, node: NodeRow, gpus: int) -> Trouble:
+def passing_cause(first: JobRow, second: Status, node: NodeRow, gpus: int, *, crowded: bool) -> Trouble:
     """Why `second` still waits, given its node as it is now. Only with room and nobody ahead is that a fault."""
     room = f"{plural(node.free_cpus, 'CPU')}, {node.free_memory} MB and {plural(node.free_gpus, 'GPU')} free"
     if node.free_cpus < first.cpus or node.free_memory < first.memory or node.free_gpus < gpus:
         return Blocked(f"other jobs have taken the room on {node.name}, which has {room}")
-    if second.reason in ("", "Resources") and not node.unusable:
+    if second.reason in ("", "Resources") and not (node.unusable or crowded):
         return Failed(f"the second is {second} although {node.name} has {room}", hint="See slurmctld's log.")
     return Blocked(f"the second is {second}, behind other work or a limit; {node.name} has {room}")
 
@@ -85,22 +86,26 @@ def _waits(status: Status) -> bool:
 
 
 def _wait_for_room(jobs: SlurmJobs, name: str | None) -> NodeRow:
-    cluster, wanted = jobs.cluster, 2 * jobs.site.cpus_per_task
+    cluster = jobs.cluster
     usable = {node.name for node in jobs.system.known_nodes() if node.usable}
+
+    def wanted(row: NodeRow) -> int:
+        threads = max(1, row.threads)  # Slurm hands out whole cores
+        return 2 * math.ceil(jobs.site.array_cpus / threads) * threads
 
     def roomiest() -> NodeRow:
         rows = [row for row in cluster.read_nodes(name) if row.name in usable and not row.unusable]
-        rows = [row for row in rows if row.cpus >= wanted]
+        rows = [row for row in rows if row.cpus >= wanted(row)]
         if not rows:
-            raise Blocked(f"{name or 'every node'} is out of use, or has fewer than the {wanted} CPUs of two tasks")
+            raise Blocked(f"{name or 'every node'} is out of use, or has too few CPUs for two tasks")
         at_home = [row for row in rows if cluster.home_partition in row.partitions]
         return max(at_home or rows, key=lambda row: (not row.full, row.free_cpus))
 
     return jobs.watch(
         "a node with room for two tasks",
         roomiest,
-        lambda row: row.free_cpus >= wanted and not row.full,
-        within=jobs.system.run.timeouts.pending,
+        lambda row: row.free_cpus >= wanted(row) and not row.full,
+        within=jobs.patience,
         seen=lambda row: f"{row.name} has {plural(row.free_cpus, 'CPU')} and {row.free_memory} MB free",
         explain=lambda row: Blocked(
             f"other jobs leave no room for two tasks: the emptiest node, {row.name}, "
@@ -111,7 +116,7 @@ def _wait_for_room(jobs: SlurmJobs, name: str | None) -> NodeRow:
 
 
 def _wait_for_one(jobs: SlurmJobs, tasks: list[Job]) -> list[Status]:
-    patience = jobs.system.run.timeouts.pending
+    patience = jobs.patience
     return jobs.watch(
         "a task to start",
         lambda: jobs.look(tasks),
@@ -140,7 +145,9 @@ def _wait_for_the_other(jobs: SlurmJobs, first: Job, second: Job, node: NodeRow)
 
     def explain(status: Status) -> Trouble:
         now = jobs.system.patiently(lambda: jobs.cluster.read_nodes(node.name))
-        cause = passing_cause(granted, status, now[0] if now else node, first.spec.gpus)
+        capped = partition.settings.get("MaxCPUsPerNode", "").isdecimal()  # other jobs may have used up the cap
+        crowded = capped or jobs.system.patiently(jobs.cluster.others_are_waiting)
+        cause = passing_cause(granted, status, now[0] if now else node, first.spec.gpus, crowded=crowded)
         waited = duration(jobs.system.run.timeouts.react)
         return type(cause)(f"only one task of array {granted.id} ran for {waited}: {cause.reason}", hint=cause.hint)
 

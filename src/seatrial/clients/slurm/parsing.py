@@ -21,12 +21,12 @@ def _columns(*names: str) -> str:
 JOB_COLUMNS = _columns(
     "ArrayJobID", "ArrayTaskID", "State", "exit_code", "NodeList", "NumCPUs", "Partition", "tres-alloc", "Reason"
 )
-NAME_COLUMNS = _columns("ArrayJobID", "State", "NodeList", "tres-per-node", "Name")
+NAME_COLUMNS = _columns("ArrayJobID", "State", "NodeList", "Name")
 NODE_COLUMNS = _columns(
     "NodeList", "Partition", "StateLong", "CPUsState", "Threads", "Memory", "AllocMem", "Gres", "GresUsed", "Reason"
 )
 
-_GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,=]+)*?(?:[:=]([0-9]{1,9}))?(?=,|$)")
+_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)*?(?::([0-9]{1,9}))?(?=,|$)")
 _MEBIBYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 
@@ -65,21 +65,6 @@ class JobRow:
 
 
 @dataclass(frozen=True)
-class NamedJob:
-    """One of our user's jobs, as far as cleaning up and counting GPUs need to know it."""
-
-    id: str
-    state: str
-    node: str
-    gpus: int
-    name: str
-
-    @property
-    def status(self) -> Status:
-        return Status(self.id, self.state, phase_of(self.state), name=self.name, node=self.node)
-
-
-@dataclass(frozen=True)
 class NodeRow:
     """A node. Memory is in MiB."""
 
@@ -94,10 +79,15 @@ class NodeRow:
     gpus: int
     free_gpus: int
     reason: str
+    gpu_types: tuple[str, ...] = ()
 
     @property
     def full(self) -> bool:
         return self.free_cpus <= 0 or self.free_memory <= 0
+
+    @property
+    def silent(self) -> bool:
+        return "*" in self.state
 
     @property
     def broken(self) -> bool:
@@ -172,12 +162,12 @@ def jobs(text: str) -> list[JobRow]:
     return rows
 
 
-def named_jobs(text: str) -> list[NamedJob]:
-    """Read `squeue` in `NAME_COLUMNS`. The user's other jobs may be called anything, so no line is refused."""
-    rows = (line.split("|", 4) for line in text.split("\n") if re.match(r"[0-9]+\|(?:[^|]*\|){3}", line))
+def named_jobs(text: str) -> list[Status]:
+    """Read `squeue` in `NAME_COLUMNS`. Other jobs may be called anything, so no line is refused."""
+    rows = re.findall(r"^([0-9]+)\|([^|\n]*)\|([^|\n]*)\|(.*)", text, re.MULTILINE)
     return [
-        NamedJob(number, _first_word(state), _unless_nothing(node), gpu_count(gres), name.strip())
-        for number, state, node, gres, name in rows
+        Status(number, _first_word(state), phase_of(_first_word(state)), name.strip(), _unless_nothing(node))
+        for number, state, node, name in rows
     ]
 
 
@@ -202,6 +192,7 @@ def nodes(text: str) -> list[NodeRow]:
                 gpus=gpu_count(gres),
                 free_gpus=max(0, gpu_count(gres) - gpu_count(used_gres)),
                 reason=_unless_nothing(reason),
+                gpu_types=tuple(re.findall(r"(?:^|,)gpu:([^:,(]+):[0-9]", gres)),
             )
         found[name].partitions.append(partition.rstrip("*"))
     return list(found.values())
@@ -226,7 +217,7 @@ def controllers(text: str) -> list[Controller]:
 
 
 def gpu_count(gres: str) -> int:
-    """The GPUs in such as `gpu:a100:4(S:0-1),mps:400`, `gres:gpu:2` or `gres/gpu=2`."""
+    """The GPUs in such as `gpu:a100:4(S:0-1),mps:400`."""
     bare = re.sub(r"\([^)]*\)", "", gres.replace("(null)", "untyped"))
     return sum(int(count or 1) for count in _GPUS.findall(bare))
 

@@ -19,8 +19,12 @@ _HOPELESS = {
 }
 
 
-def explain(job: Job, nodes: Sequence[Node], waited: str) -> Trouble:
-    """`nodes` are those that could run it. `ReqNodeNotAvail` alone proves nothing: a busy node causes it too."""
+def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> Trouble:
+    """`nodes` are those that could run it; `crowded` says that other people's jobs are pending too.
+
+    `ReqNodeNotAvail` alone proves nothing, since a busy node causes it too. Nor does the lack of a reason in a long
+    queue, whose end the scheduler may never reach.
+    """
     reason = job.status.reason
     told = f"{job} did not start within {waited}: it is {job.status}"
     if reason in _HOPELESS:
@@ -29,7 +33,7 @@ def explain(job: Job, nodes: Sequence[Node], waited: str) -> Trouble:
         return Failed(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
     if nodes and all(node.condition == "down" for node in nodes):
         return Failed(f"{told}, and {listing(map(str, nodes), 4)}")
-    if not reason and (idle := [node.name for node in nodes if node.usable and node.state == "idle"]):
+    if not (reason or crowded) and (idle := [node.name for node in nodes if node.usable and node.state == "idle"]):
         return Failed(
             f"{told}, and Slurm gives no reason, with nothing running on {listing(idle, 4)}",
             hint="Is the scheduler running? `sdiag` shows its cycles.",

@@ -51,10 +51,10 @@ def cpus_seen(jobs: SlurmJobs, count: int) -> Cpus:
     script = scenarios.read("slurm/cpus.sh")
     outcome = jobs.run(JobSpec("cpus", script, args=args, variables={"CPUS": str(count)}, wrapped=False))
     seen = {key: int(value) for key, value in re.findall(r"^(\w+)=([0-9]+)$", outcome.stdout, re.MULTILINE)}
-    keys = ("machine", "script", "step", "bare_step")
+    keys = ("granted", "machine", "script", "step", "bare_step")
     if not outcome.ok or not all(key in seen for key in keys):
         raise Failed(f"a job could not count its CPUs in a step: {outcome}")
-    cpus = Cpus(outcome.node, jobs.granted(outcome.job).cpus, *(seen[key] for key in keys))
+    cpus = Cpus(outcome.node, *(seen[key] for key in keys))
     evidence.attach("CPUs", vars(cpus))
     return cpus
 

@@ -72,7 +72,9 @@ def require_success(outcome: Outcome, python: str) -> None:
     """Tell a Python that is absent or incompatible from a function that failed."""
     found = re.search(r"^python ([0-9]+)\.([0-9]+)\.[0-9]+$", outcome.stdout, re.MULTILINE)
     if not found:
-        raise Failed(f"`{python}` does not start Python on {outcome.node}: {outcome}", hint=_HINT)
+        errors = re.findall(r"^.*(?:error|not found|no such).*$", outcome.stderr, re.IGNORECASE | re.MULTILINE)
+        words = "; ".join(errors[-2:]) or outcome
+        raise Failed(f"`{python}` does not start Python on {outcome.node}: {words}", hint=_HINT)
     version = found[0].title()
     if (int(found[1]), int(found[2])) < OLDEST_PYTHON:
         needed = "{}.{}".format(*OLDEST_PYTHON)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from seatrial.clients.batch import Job, Node, Scheduler, Status
+from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
 from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending
 from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
@@ -25,18 +25,20 @@ class SlurmScheduler(Scheduler):
         self._section = section
         self._lifetime = lifetime
 
+    def partition_for(self, spec: JobSpec) -> str | None:
+        return spec.queue or (self._cluster.gpu_partition if spec.gpus else None) or self._cluster.home_partition
+
     def submit_command(self, job: Job) -> list[str]:
-        spec, section = job.spec, self._section
-        partition = spec.queue or (self._cluster.gpu_partition if spec.gpus else section.partition)
-        known = self._cluster.partitions.get(partition or self._cluster.home_partition or "")
+        spec, section, partition = job.spec, self._section, self.partition_for(job.spec)
+        known = self._cluster.partitions.get(partition or "")
         minutes = min(job.minutes, (known and known.max_minutes) or job.minutes)
         stem = job.stem + (".%a" if any(argument.startswith("--array=") for argument in spec.args) else "")
         wishes = {
-            "partition": partition,
+            "partition": partition if spec.queue or spec.gpus else section.partition,  # else the site may route it
             "account": section.account,
             "qos": section.qos,
             "nodelist": spec.node,
-            "gres": spec.gpus and ":".join(filter(None, ["gpu", section.gpu_type, str(spec.gpus)])),
+            "gres": spec.gpus and self._gres(spec),
         }
         return [
             "sbatch",
@@ -94,13 +96,14 @@ class SlurmScheduler(Scheduler):
 
     def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
         nodes = self.nodes()
+        crowded = not all(job.status.reason for job in jobs) and self._cluster.others_are_waiting()
 
         def candidates(job: Job) -> list[Node]:
             if job.spec.node:
                 return [node for node in nodes if node.name == job.spec.node]
             return [node for node in nodes if node.queue == job.status.queue and node.gpus >= job.spec.gpus]
 
-        return [pending.explain(job, candidates(job), waited) for job in jobs]
+        return [pending.explain(job, candidates(job), waited, crowded=crowded) for job in jobs]
 
     def details(self, jobs: Sequence[Job]) -> str:
         results = self.shell.run_all([["scontrol", "--details", "show", "job", job.id] for job in jobs])
@@ -109,9 +112,12 @@ class SlurmScheduler(Scheduler):
     def nodes(self) -> list[Node]:
         return self._cluster.nodes()
 
+    def _gres(self, spec: JobSpec) -> str:
+        kind = self._cluster.gpu_type_for(spec.node)
+        return f"gpu:{kind}:{spec.gpus}" if kind else f"gpu:{spec.gpus}"
+
     def _list(self, *options: str) -> list[Status]:
-        text = _listing(self.shell.run([*OUR_JOBS, *options, parsing.NAME_COLUMNS]))
-        return [job.status for job in parsing.named_jobs(text)]
+        return parsing.named_jobs(_listing(self.shell.run([*OUR_JOBS, *options, parsing.NAME_COLUMNS])))
 
 
 def _listing(result: Result) -> str:

@@ -89,7 +89,7 @@ class SlurmSystem(BatchSystem):
     def _rehearse(self, spec: JobSpec) -> Finding:
         """Have Slurm judge a submission without making it."""
         command = self.scheduler.submit_command(Job(spec, "seatrial-doctor", "seatrial-doctor", 1, (0, 0)))
-        result = self.patiently(lambda: self.shell.run([*command, "--test-only", "--wrap=:"]))
+        result = self.patiently(lambda: self.shell.run([*command, "--test-only", "--wrap=true"]))
         if result.ok:
             return Finding("ok", f"Slurm would accept {spec.purpose}")
         remedy = commands.trouble(result).hint or "Check partition, account, qos, gpu_type and submit_args."

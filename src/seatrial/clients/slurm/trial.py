@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from seatrial import evidence, scenarios
-from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Sweep, reach_each_node
+from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Status, Sweep, reach_each_node
+from seatrial.clients.batch.model import UNLISTED
 from seatrial.clients.slurm import health, overlap, resources, scatter
 from seatrial.clients.slurm.parsing import Controller
 from seatrial.clients.slurm.system import SlurmSystem
-from seatrial.errors import Failed
+from seatrial.errors import Blocked, Failed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -59,12 +60,23 @@ class Slurm:
         """Submit a script and see it end, with whatever exit code."""
         return self.finish(self.submit(purpose, script, *args))
 
+    def record_of(self, outcome: Outcome) -> Status:
+        """How Slurm says that the job ended."""
+        if outcome.status is UNLISTED:
+            age = self.cluster.configuration.get("MinJobAge")
+            raise Blocked(f"Slurm forgot {outcome.job} before we saw how it ended (MinJobAge is {age})")
+        return outcome.status
+
     def run_waiting(self, purpose: str, script: str) -> tuple[int, Outcome]:
         """Run a script with `sbatch --wait`. Returns that command's exit status too."""
         return self.jobs.run_waiting(JobSpec(purpose, script))
 
     def run_in_each(self, partitions: Sequence[str]) -> dict[str, Outcome]:
-        specs = [JobSpec(partition, queue=partition) for partition in partitions]
+        """A job for each partition, which prints the partition that it finds itself in."""
+        specs = [
+            JobSpec(partition, 'echo "$SLURM_JOB_PARTITION"', queue=partition, wrapped=False)
+            for partition in partitions
+        ]
         return dict(zip(partitions, self.jobs.finish(self.jobs.submit_all(specs)), strict=True))
 
     def heartbeat(self) -> Heartbeat:

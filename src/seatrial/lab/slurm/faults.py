@@ -42,6 +42,16 @@ def _wrap_script(before: str, after: str) -> str:
     return f'if job.script then job.script = "#!/bin/sh\\n{before}\\n" .. job.script .. "\\n{after}\\n" end'
 
 
+def _stop_munge(slurm: Slurm) -> None:
+    slurm.end("munge-root")
+    (slurm.folder / "munge-root.socket").unlink()
+
+
+def _kill_slurmd(slurm: Slurm) -> None:
+    slurm.restart(Changes({"SlurmdTimeout": "15"}))
+    slurm.end(NODES[2])
+
+
 def _drain(slurm: Slurm) -> None:
     slurm.ask("scontrol", "update", f"NodeName={NODES[1]}", "State=DRAIN", "Reason=gres/gpu count too low | State=IDLE")
 
@@ -65,11 +75,11 @@ FAULTS = [
     ),
     _fault(
         "munge-down",
-        "munged has died on the login host",
-        lambda slurm: slurm.end("munge-root"),
+        "munged is not running on the login host",
+        _stop_munge,
         "(?i)munge",
         _PREFLIGHT,
-        settings=_DEAD,
+        settings=("timeouts.retry=1s",),
     ),
     _fault(
         "backup-down",
@@ -89,8 +99,14 @@ FAULTS = [
         "partition-down",
         "the default partition accepts jobs and starts none",
         Changes(partition="State=DOWN"),
-        "partition main is DOWN|PartitionDown",
+        "partition main is DOWN",
         "cluster.py::test_partitions_are_up",
+    ),
+    _fault(
+        "jobs-held",
+        "a submit plugin holds every job",
+        Changes(on_submit="job.priority = 0"),
+        "did not start.*JobHeld",
         _ROUND_TRIP,
         settings=("timeouts.pending=3s",),
     ),
@@ -104,11 +120,11 @@ FAULTS = [
     ),
     _fault(
         "slurmd-dead",
-        "a node's slurmd has died, and the node is still shown as idle",
-        lambda slurm: slurm.end(NODES[2]),
-        "slurm-3",
+        "a node's slurmd has died, and for some time the node is still shown as idle",
+        _kill_slurmd,
+        "slurm-3.*not responding",
         _EACH_NODE,
-        settings=(*_SOON, "timeouts.start=8s", "timeouts.cleanup=5s"),
+        settings=("timeouts.react=3s", "timeouts.start=18s", "slurm.node_patience=8s"),
     ),
     _fault(
         "folder-not-shared",
@@ -182,9 +198,9 @@ FAULTS = [
     ),
     _fault(
         "cpus-capped",
-        "the partition may use only three CPUs of each node",
-        Changes(partition="MaxCPUsPerNode=3"),
-        "one after another.*MaxCPUsPerNode=3",
+        "the partition may use only one CPU of each node",
+        Changes(partition="MaxCPUsPerNode=1"),
+        "one after another.*MaxCPUsPerNode=1",
         _OVERLAP,
     ),
     _fault(
