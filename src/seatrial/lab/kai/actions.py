@@ -50,8 +50,6 @@ class _Cycle:
         for job in cluster.jobs.values():
             if is_broken("kai-gang-ignored"):
                 job.minimum = 1
-            if is_broken("kai-elastic-as-gang"):
-                job.minimum = max(job.minimum, len(job.having("pending", "placed")))
             if not job.queue:
                 missing = Reason("QueueDoesNotExist", f"Queue '{job.spec.get('queue', '')}' does not exist")
                 self.decisions.reasons[job] = [missing]
@@ -127,6 +125,8 @@ class _Cycle:
 
     def _allocate(self, job: Job) -> bool:
         tasks = job.next_tasks()
+        if len(job.having("placed")) >= job.minimum and is_broken("kai-elastic-never-grows"):
+            return False
         if not self._try(job, tasks, after_leavers=False):
             self.decisions.binds += [(job, task) for task in tasks]
         elif not (failure := self._try(job, tasks, after_leavers=True)):

@@ -286,9 +286,9 @@ FAULTS = [
         CRAMPED_GANG,
     ),
     _fault(
-        "elastic-as-gang",
-        "an elastic group waits until all of its pods fit",
-        "2 of 3 pods to be bound.*OverLimit",
+        "elastic-never-grows",
+        "an elastic group gets no pod beyond its minimum",
+        "elastic gang",
         ELASTIC_GANG,
     ),
     _fault(
