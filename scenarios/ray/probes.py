@@ -48,16 +48,21 @@ def describe(error: BaseException) -> str:
     return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
 
 
+def fetch(refs: list[Any]) -> list[dict[str, Any]]:
+    """For each finished reference, its `value` or its `error`. If none has failed, that takes one call."""
+    try:
+        return [{"value": value} for value in ray.get(refs)]
+    except Exception as error:
+        if len(refs) == 1:
+            return [{"error": describe(error)}]
+    return [answer for ref in refs for answer in fetch([ref])]
+
+
 def gather(refs: list[Any], within: float) -> list[dict[str, Any]]:
-    """For each reference, its `value` or its `error`."""
+    """`fetch`, after waiting; a reference that is late gets an `error`."""
     ready = set(ray.wait(refs, num_returns=len(refs), timeout=within)[0]) if refs else set()
-    answers: list[dict[str, Any]] = []
-    for ref in refs:
-        try:
-            answers.append({"value": ray.get(ref)} if ref in ready else {"error": f"no answer in {within:g}s"})
-        except Exception as error:
-            answers.append({"error": describe(error)})
-    return answers
+    answers = iter(fetch([ref for ref in refs if ref in ready]))
+    return [next(answers) if ref in ready else {"error": f"no answer in {within:g}s"} for ref in refs]
 
 
 @contextlib.contextmanager
@@ -184,7 +189,6 @@ class Probes:
         """Many one-CPU tasks, placed by Ray. They are sent from inside the cluster, never one by one over ray://."""
 
         def tiny(number: int) -> tuple[int, str]:
-            time.sleep(0.001)
             return number, here()
 
         def fan_out() -> dict[str, Any]:
@@ -198,15 +202,12 @@ class Probes:
             seconds = time.monotonic() - began
             shares: Counter[str] = Counter()
             errors: Counter[str] = Counter()
-            for number, ref in enumerate(refs):
-                try:
-                    if ref in ready:
-                        echo, node = ray.get(ref)
-                        if echo != number:
-                            raise ValueError("it returned another task's result")
-                        shares[node] += 1
-                except Exception as error:
-                    errors[describe(error)] += 1
+            numbers = [number for number, ref in enumerate(refs) if ref in ready]
+            for index, answer in enumerate(fetch([refs[number] for number in numbers])):
+                if "value" in answer and answer["value"][0] == numbers[index]:
+                    shares[answer["value"][1]] += 1
+                else:
+                    errors[answer.get("error", "another task's result")] += 1
             return {"shares": shares, "errors": errors.most_common(3), "late": tasks - len(ready), "seconds": seconds}
 
         remote = ray.util.client.ray.is_connected()

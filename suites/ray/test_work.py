@@ -39,7 +39,7 @@ def test_a_placement_group_spreads(ray: Ray) -> None:
 
 
 @pytest.mark.slow
-@pytest.mark.creates("1 job or ray:// session", "10,000 one-CPU tasks of a millisecond (ray.spread.tasks)")
+@pytest.mark.creates("1 job or ray:// session", "10,000 trivial one-CPU tasks (ray.spread.tasks)")
 def test_many_tasks_all_come_back(ray: Ray) -> None:
     """Ten thousand small tasks each return their own result, no slower than the profile's floor if it has one."""
     spread = ray.spread()

@@ -31,7 +31,7 @@ class RaySpread(Section):
     """The check that sends many small tasks."""
 
     tasks: int = Field(default=10_000, ge=1, le=1_000_000)
-    """How many tasks. Each takes one CPU for a millisecond."""
+    """How many tasks. Each takes one CPU, and returns at once."""
 
     min_rate: float | None = Field(default=None, gt=0)
     """The fewest tasks a second to accept, the start of worker processes included."""

@@ -3,10 +3,11 @@
 import json
 import re
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -17,6 +18,8 @@ from seatrial.errors import Failed, Transient, Unreachable
 from seatrial.profile.http import HttpSection
 from seatrial.run import Run
 from seatrial.text import duration, printable
+
+T = TypeVar("T")
 
 LARGEST_REPLY = 128 * 2**20
 MOST_REDIRECTS = 4
@@ -168,6 +171,18 @@ class Service:
         tls_context(section, self._system)
         own = (str(section.cert_file), str(section.key_file or section.cert_file)) if section.cert_file else None
         return {"verify": str(section.ca_file) if section.ca_file else True, "cert": own}
+
+
+def steadily(look: Callable[[], T], run: Run) -> Callable[[], T]:
+    """`look` for a long wait: it outlasts a restart, but a service that stays away ends the wait at once."""
+
+    def steady_look() -> T:
+        try:
+            return waiting.retrying(look, within=run.timeouts.retry)
+        except Transient as error:
+            raise Unreachable(error.reason, hint=error.hint) from None
+
+    return steady_look
 
 
 def sendable_token(section: HttpSection, system: str) -> str | None:

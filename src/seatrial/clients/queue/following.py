@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from seatrial import evidence, waiting
+from seatrial.clients.http.service import steadily
 from seatrial.clients.queue.api import Api
 from seatrial.clients.queue.replies import shows_work
 from seatrial.clients.queue.task import Task, task_of
@@ -31,26 +31,28 @@ class Follower:
         self._api = api
         self._ray = ray
         self._look_within = look_within
-        self._looked = self._busy_at = time.monotonic()
+        self._looked = time.monotonic()
+        self._idle_since: float | None = None
         self._listing = ""
         evidence.on_failure(lambda: evidence.attach("the list of running tasks", self._listing))
 
     def until_started(self, task: Task) -> None:
-        """Other work in the queue may keep a task waiting for `timeouts.pending`; an idle queue, for `react`."""
-        timeouts = self._run.timeouts
+        """Other work may keep a task waiting for `timeouts.pending`; an idle queue has only `timeouts.react`."""
+        pending = self._run.timeouts.pending
 
         def started() -> bool:
-            if task.started or not self._has_waited_idle(task):
-                return task.started
-            raise self._never_started(task)
+            if not task.started and self._neglected_for(task) >= self._run.timeouts.react:
+                raise self._never_started(task)
+            return task.started
 
-        def busy(_: object) -> Blocked | Failed:
-            if time.monotonic() - self._busy_at >= timeouts.pending / 2:
+        def still_waiting(_: object) -> Blocked | Failed:
+            if self._neglected_for(task) >= pending / 2:
                 return self._never_started(task)
-            reason = f"the queue was busy with other work for {duration(timeouts.pending)} ({task})"
-            return Blocked(reason, hint="Run when it is less busy, or raise queue.priority or timeouts.pending.")
+            obstacle = "Ray kept the task's job waiting" if task.job else "the queue was busy with other work"
+            hint = "Run when it is less busy, or raise queue.priority or timeouts.pending."
+            return Blocked(f"{obstacle} for {duration(pending)} ({task})", hint=hint)
 
-        self._wait(f"{task.lane} to start", started, timeouts.pending, busy)
+        self._wait(f"{task.lane} to start", started, pending, still_waiting)
 
     def until_ended(self, task: Task, *, within: float, otherwise: str) -> None:
         self._wait(f"{task.lane} to end", lambda: task.ended, within, lambda _: Failed(f"{otherwise} ({task})"))
@@ -65,39 +67,37 @@ class Follower:
         self._wait(f"{task.lane} to leave the list", lambda: not task.is_listed, within, lambda _: Failed(reason))
 
     def look(self) -> None:
+        steadily(self._look, self._run)()
+
+    def _look(self) -> None:
         """The list is read first: a job that was started before it was read is then sure to be found."""
-        reply = self._api.running()
+        reply = self._api.running(retry=False)
         now = time.monotonic()
         self.longest_gap, self._looked, self._listing = max(self.longest_gap, now - self._looked), now, reply.text
         busy = shows_work(reply)
         if self._ray:
             busy &= self._look_at_ray(self._ray)
-        if busy:
-            self._busy_at = now
+        self._idle_since = None if busy else self._idle_since or now
         for task in self.tasks:
             task.see_list(reply.text, now)
             task.draw()
 
     def _look_at_ray(self, ray: Dashboard) -> bool:
         """Whether any job is running there, as far as this look shows."""
-        retrying = partial(waiting.retrying, within=self._run.timeouts.retry)
         if all(task.job for task in self.tasks):
-            jobs = [
-                retrying(partial(ray.job, task.job.id)) or task.job
-                for task in self.tasks
-                if task.job and not task.job.over
-            ]
+            jobs = [ray.job(task.job.id) or task.job for task in self.tasks if task.job and not task.job.over]
         else:
-            jobs = retrying(ray.jobs)
+            jobs = ray.jobs()
         by_task = {task_of(job): job for job in sorted(jobs, key=lambda job: job.began)}
         for task in self.tasks:
             if job := by_task.get(task.name):
                 task.see_job(job)
         return any(not job.over for job in jobs)
 
-    def _has_waited_idle(self, task: Task) -> bool:
-        since = task.left if task.dropped and task.left else max(self._busy_at, task.added)
-        return self._looked - since >= self._run.timeouts.react
+    def _neglected_for(self, task: Task) -> float:
+        """How long the queue has been seen to have no excuse for not handing the task to the cluster."""
+        since = task.left if task.dropped else self._idle_since
+        return 0.0 if task.job or since is None else self._looked - max(since, task.added)
 
     def _never_started(self, task: Task) -> Failed:
         if task.was_listed:

@@ -40,7 +40,7 @@ def remove_tasks(run: Run, api: Api, ray: Dashboard, names: Collection[str]) -> 
 
     waiting.wait(
         "the queue's tasks to be over",
-        lambda: waiting.retrying(look, within=run.timeouts.retry),
+        look,
         lambda state: not state,
         within=max(run.timeouts.cleanup, 2 * GRACE),
         seen=lambda state: state or "over",

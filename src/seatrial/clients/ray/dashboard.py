@@ -59,6 +59,7 @@ class JobState:
     def __str__(self) -> str:
         code = "" if self.exit_code is None else f" with exit code {self.exit_code}"
         why = f": {last_words(without_command(self.message))}" if self.status in ("PENDING", "FAILED") else ""
+        why = why.replace(": Job has not started yet.", ":").rstrip(":.")
         return self.status + code + (why if self.message else "")
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from seatrial import evidence, waiting
+from seatrial.clients.http.service import steadily
 from seatrial.clients.ray.dashboard import Dashboard, JobState, Refused
 from seatrial.errors import Blocked, Failed
 from seatrial.ledger import Thing
@@ -96,7 +97,12 @@ class Job:
     def _wait(self, what: str, until: Callable[[JobState], bool], within: float) -> JobState:
         hint = "Look at dashboard_agent.log and raylet.out on the head."
         return waiting.wait(
-            f"the {self._lane} {what}", self._look, until, within=within, hint=hint, shortest_pause=0.15
+            f"the {self._lane} {what}",
+            steadily(self._look, self._run),
+            until,
+            within=within,
+            hint=hint,
+            shortest_pause=0.15,
         )
 
 
@@ -123,7 +129,7 @@ def remove_jobs(run: Run, dashboard: Dashboard, job_ids: Iterable[str]) -> None:
     within = run.timeouts.cleanup
     waiting.wait(
         "Ray's jobs to be gone",
-        lambda: waiting.retrying(look, within=run.timeouts.retry),
+        look,
         lambda jobs: not jobs,
         within=within,
         seen=seen,

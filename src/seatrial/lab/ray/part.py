@@ -17,7 +17,7 @@ from seatrial.lab.ray import installing
 if TYPE_CHECKING:
     from rich.console import Console
 
-CPUS = 2
+CPUS = 1  # on each node; every CPU costs each job a worker process
 GPUS = {"head": 0, "worker-1": 4, "worker-2": 4}
 HOST = "127.0.0.1"
 
@@ -29,6 +29,7 @@ _ISOLATED = {
 }
 _LEAN = {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
+    "SSL_CERT_FILE": "/dev/null",  # or else each job's supervisor reads every authority's certificate
     "OMP_NUM_THREADS": "1",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "170",
@@ -90,6 +91,7 @@ class Ray(Part):
         return {
             "dashboard": f"http://{HOST}:{self._dashboard}",
             "token_file": str(self.folder / "cluster-token"),
+            "gcs": f"{HOST}:{self._gcs}",
             "gpus": sum(GPUS.values()),
         }
 

@@ -1,9 +1,10 @@
 """Puts quiet faults into the lab's Ray. Each Python process of the cluster runs this as it starts.
 
 Workers and drivers last no longer than their job, so a fault shows with the next job and needs no restart.
-With no fault in, nothing is imported or changed.
+With no fault in, Ray is neither imported nor changed.
 """
 
+import gc
 import os
 import sys
 
@@ -107,8 +108,8 @@ def break_driver() -> None:
         ray.util.placement_group = lambda bundles, **_: original(bundles, strategy="STRICT_PACK")
 
 
-if any(argument.endswith("default_worker.py") for argument in sys.orig_argv[:3]):
-    if not any(argument.endswith("setup_worker.py") for argument in sys.orig_argv[:3]):
-        break_worker()
+gc.set_threshold(100_000)  # most of these processes do little but import Ray, which collecting only slows
+if next((argument for argument in sys.orig_argv if argument.endswith(".py")), "").endswith("default_worker.py"):
+    break_worker()
 elif "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
     break_driver()
