@@ -55,6 +55,8 @@ async def _attempt(write: Awaitable[object]) -> None:
     except ApiError as error:
         if error.status not in (404, 409):
             log.warning("%s", error)
+    except Exception:
+        log.exception("a write failed")  # one odd object must not stop the scheduling of the rest
 
 
 async def serve(folder: Path, port: int) -> None:

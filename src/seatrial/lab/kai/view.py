@@ -18,7 +18,7 @@ class View:
         self.nodes = self._mirror("Node", query=f"?labelSelector={LAB_LABEL}")
         self.queues = self._mirror("Queue")
         self.groups = self._mirror("PodGroup")
-        self.bind_requests = self._mirror("BindRequest")
+        self.bind_requests = self._mirror("BindRequest", wanted=lambda item: "ownerReferences" in item["metadata"])
         self.classes = self._mirror("PriorityClass")
         self.configs = self._mirror("Config")
         self.shards = self._mirror("SchedulingShard")
