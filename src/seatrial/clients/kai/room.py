@@ -75,13 +75,26 @@ class Room:
     def take_whole_nodes(self) -> None:
         """Exchange the reservation for every free GPU of the fewest nodes that have two in all, and pin to them."""
         self.require_leave_to("fill a node")
+        self._cluster.census(fresh=True)
         free = self._free_in_shard()
-        pairs = sorted((count, node) for node, count in free.items() if count >= 2)
-        chosen = [pairs[0][1]] if pairs else [node for node, count in free.items() if count][:2]
+
+        def drawback(node: str) -> tuple[bool, bool, int]:
+            """A node that others use may come to have more room than was counted."""
+            idle = node in self.inventory and self.inventory[node].allocatable == free[node]
+            return free[node] > self._kai.run.gpus.budget, not idle, free[node]
+
+        roomy = [node for node, count in free.items() if count >= 2]
+        chosen = [min(roomy, key=drawback)] if roomy else [node for node, count in free.items() if count][:2]
         if sum(free[node] for node in chosen) < 2:
             raise Blocked("needs 2 free GPUs in the node pool, and others have just taken them")
         self._exchange([Need(free[node], node=node, alone=len(chosen) == 1) for node in chosen])
         self._pinned = True
+
+    def require_no_surplus(self) -> None:
+        """A check that has filled its nodes proves nothing once others have left room on them."""
+        for node, count in self.nodes.items():
+            if self._cluster.census_of(node).free.get(node, 0) > count:
+                raise Blocked(f"other people's pods left {node} during the check, so it was no longer full")
 
     def hostnames_for(self, *, harmless: bool) -> list[str]:
         """The nodes that a pod must run on, or none if it may roam.

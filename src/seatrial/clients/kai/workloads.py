@@ -221,6 +221,8 @@ class _Expected:
 
 def _wait_until_refused(kai: "Kai", who: str, pods: Sequence[KaiPod], expected: _Expected) -> Refusal:
     def refused() -> Refusal | None:
+        if expected.reason == NO_ROOM and any(pod.node for pod in pods):
+            kai.room.require_no_surplus()
         _require_unbound(pods, f"where KAI should have refused {who} as {expected}")
         return next((refusal for pod in pods for refusal in pod.refusals() if expected.matches(refusal)), None)
 
@@ -231,7 +233,8 @@ def _wait_until_refused(kai: "Kai", who: str, pods: Sequence[KaiPod], expected: 
 
 
 def _require_unbound(pods: Sequence[KaiPod], context: str) -> None:
-    if bound := [pod for pod in pods if pod.node]:
-        nodes = ", ".join(sorted({pod.node for pod in bound}))
+    if any(pod.node for pod in pods):
+        bound = [node for pod in pods if (node := pod.placed_on())]
+        nodes = ", ".join(sorted(set(bound)))
         who = f"{len(bound)} of {plural(len(pods), 'member')}" if len(pods) > 1 else str(pods[0])
         raise Failed(f"{who} {'was' if len(bound) == 1 else 'were'} bound to {nodes} {context}")

@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +20,7 @@ from seatrial.clients.kubernetes.nodes import UNFINISHED, Census, GpuNode, read_
 from seatrial.clients.kubernetes.permissions import Permission
 from seatrial.clients.kubernetes.pods import NoRoom, Outcome, Pod, PodState
 from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, NODES, PODS, Json, Resource
-from seatrial.errors import Blocked, Failed, Unreachable
+from seatrial.errors import Blocked, Failed, Trouble, Unreachable
 from seatrial.files import write_atomically
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
@@ -168,6 +169,12 @@ class Kubernetes(System):
                 retries -= 1
                 evidence.retry(refusal.reason)
                 self._wait_for_cards(node, gpus, refusal)
+            except Unreachable:
+                raise
+            except Trouble:
+                with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
+                    pod.delete()
+                raise
             else:
                 pod.delete()
                 return outcome
