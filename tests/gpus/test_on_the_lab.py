@@ -9,6 +9,7 @@ import pytest
 from seatrial.clients.gpus.fleet import Fleet
 from seatrial.clients.gpus.site import examine, fleet_of, survey
 from seatrial.clients.gpus.via_batch import BatchRoute
+from seatrial.clients.gpus.via_kubernetes import KubernetesRoute
 from seatrial.clients.gpus.via_ssh import read_over_ssh
 from seatrial.errors import Blocked, Failed
 from seatrial.lab import visiting
@@ -75,3 +76,15 @@ def test_a_job_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_ru
             assert not [thing for thing in systems[name].leftovers() if thing.kind == "job" and run.id in thing.name]
         finally:
             systems[name].remove(run.ledger.pending())
+
+
+def test_a_pod_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_run):
+    run = make_run({"kubernetes": lab("kubernetes")["kubernetes"]})
+    with closing(Systems(run)) as systems:
+        cluster = systems["kubernetes"]
+        try:
+            with pytest.raises(Failed, match="waited 1s for pod probe on gpu-1 to finish"):
+                KubernetesRoute(cluster).run("gpu-1", 1, "sleep 100", 1)
+            assert cluster.pods(cluster.namespace) == []
+        finally:
+            cluster.remove(run.ledger.pending())
