@@ -8,6 +8,7 @@ from rich.text import Text
 from seatrial import cleanup, waiting
 from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
+from seatrial.clients.gpus import site as gpus
 from seatrial.errors import Trouble
 from seatrial.profile import Profile
 from seatrial.reports.terminal import console
@@ -60,6 +61,7 @@ def _examine(systems: Systems, name: str) -> Iterator[Finding]:
         about = [info.version, *(f"{key}: {fact}" for key, fact in info.facts.items())]
         yield Finding("ok", "; ".join(filter(None, ["reached, and our credentials are accepted", *about])))
         yield from systems[name].examine()
+        yield from gpus.examine(systems, name)
         if litter := [thing for thing in systems[name].leftovers() if cleanup.judge(thing)[0]]:
             yield Finding("warning", f"earlier runs left {plural(len(litter), 'object')}", "Run `seatrial clean`.")
     except Trouble as trouble:
