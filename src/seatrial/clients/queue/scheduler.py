@@ -43,7 +43,7 @@ class Queue:
 
     def round_trip(self) -> Task:
         """Add an ordinary task, and follow it until it has ended and left the list."""
-        task = self._add("task", self._ordinary(self.settings.task_time), tries_anyway=True)
+        task = self._add("task", self._ordinary(self.settings.task_time), after_a_stall=True)
         follower = self._follow([task], must_be_listed=True)
         follower.until_started(task)
         evidence.measure("time for a queue task to start", round(time.monotonic() - task.added, 2), "s")
@@ -87,7 +87,7 @@ class Queue:
         """Two tasks that waited for the same place: the urgent one, and the other, which was added before it."""
         order = self.settings.order
         assert order
-        size = {name: amount for name, amount in (("cpu", order.cpu), ("memory", order.memory)) if amount is not None}
+        size = order.model_dump(include={"cpu", "memory"}, exclude_none=True)
         lax, urgent = sorted((self.settings.priority, self.settings.priority + 1), reverse=order.first == "lowest")
         holder = self._add("holder", self.settings.task_time, priority=lax, **size)
         follower = self._follow([holder], must_be_listed=True)
@@ -129,13 +129,13 @@ class Queue:
     def _ordinary(self, seconds: float) -> float | None:
         return None if self.settings.entrypoint else seconds
 
-    def _add(self, lane: str, seconds: float | None, *, tries_anyway: bool = False, **fields: int) -> Task:
+    def _add(self, lane: str, seconds: float | None, *, after_a_stall: bool = False, **fields: int) -> Task:
         """Add a task that runs our script for `seconds`, or the site's entrypoint for None."""
         if self._ray:
             self.require_ray()
         else:
             evidence.caveat(LIST_ONLY)
-        if self._run.has_done(STALLED) and not tries_anyway:
+        if self._run.has_done(STALLED) and not after_a_stall:
             raise Blocked(f"an earlier task did not start: {self._run.once(STALLED, str)}")
         name = self._run.name(lane)
         body = self._body(name, seconds) | fields

@@ -3,6 +3,7 @@
 import json
 import secrets
 import shlex
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,7 +71,8 @@ class Ray:
         if self.dashboard:
             used = self.dashboard.used_gpus()
             return {node.name: int(node.gpus - used.get(node.id, 0)) for node in nodes}
-        free = self.probe("free_gpus") if nodes else {}
+        minute = int(time.time() // 60)  # over ray:// each look takes a session
+        free = self._run.once(f"ray-free-gpus-{minute}", lambda: self.probe("free_gpus")) if nodes else {}
         return {node.name: int(free.get(node.id, 0)) for node in nodes}
 
     def require_gpus(self, on_one_node: int) -> None:

@@ -26,7 +26,9 @@ def install(console: Console) -> None:
     with programs.installing(_name(), console) as folder:
         bare = [] if importlib.util.find_spec("ensurepip") else ["--without-pip"]
         programs.call([sys.executable, "-m", "venv", *bare, folder], console, "making an environment for Ray")
-        pip = [_another_pip(console), "-m", "pip", "--python", python()] if bare else [python(), "-m", "pip"]
+        pip: list[str | Path] = (
+            [_another_pip(console), "-m", "pip", "--python", python()] if bare else [python(), "-m", "pip"]
+        )
         wanted = f"ray[default,client]=={VERSION}"
         programs.call([*pip, "install", "--no-input", wanted], console, f"installing {wanted} (about a minute)")
 

@@ -33,7 +33,7 @@ def around_tasks(wrap: "Function") -> None:
         if descriptor.module_name.startswith("ray."):
             return info
         replacement = wrap(info.function, descriptor)
-        vars(replacement).update(vars(info.function))
+        replacement.__dict__.update(vars(info.function))
         return info._replace(function=replacement)
 
     FunctionActorManager.get_execution_info = get_execution_info
