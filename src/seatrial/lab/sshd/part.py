@@ -73,7 +73,7 @@ class Sshd(Part):
         }
 
     def _lets_us_in(self) -> bool:
-        command = [self.folder / "bin/ssh", "-F", self.folder / "ssh_config", "-oBatchMode=yes", "lab-login", "true"]
+        command = [f"{self.folder}/bin/ssh", "-F", f"{self.folder}/ssh_config", "-oBatchMode=yes", "lab-login", "true"]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=False)
         return done.returncode == 0
 
