@@ -96,7 +96,7 @@ def _grid(system: str, nodes: list[fleet.Node]) -> Grid:
         nodes,
         sorted(wanting, key=lambda node: fleet.WORST_FIRST.index(node.standing)),
         Counter(node.standing for node in nodes),
-        Counter(gpu.model or "GPU" for node in nodes for gpu in node.gpus),
+        Counter(gpu.model or "unknown model" for node in nodes for gpu in node.gpus),
     )
 
 

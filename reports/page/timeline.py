@@ -61,6 +61,8 @@ def most_telling(run: RunRecord, most: int = 6) -> list[CheckRecord]:
 
 
 def _bars(states: list[Moment], start: float, span: float) -> list[Bar]:
+    while len(states) > 1 and states[-1].tone == "done" and any(moment.tone == "bad" for moment in states):
+        states = states[:-1]  # an eviction takes an instant, and would be lost behind "terminating" and "gone"
     ends = [moment.at for moment in states[1:]] + [start + span]
     bars = [
         Bar(

@@ -74,6 +74,7 @@ class Make:
                 Moment(at + 1, "victim", "Running", "running"),
                 Moment(at + 3, "urgent", "Pending", "waiting"),
                 Moment(at + 5, "victim", "Evicted", "bad"),
+                Moment(at + 5.01, "victim", "gone", "done"),
                 Moment(at + 6, "urgent", "Running", "running"),
             ],
             measurements=[Measurement("time to preempt", 3 + night / 10, "s")],

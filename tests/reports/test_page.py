@@ -62,7 +62,7 @@ def test_a_preemption_can_be_seen(visit, report):
     victim, urgent = (page.locator("#timelines .track .running").nth(n).bounding_box() for n in (0, 1))
     evicted = page.locator("#timelines .track .bad").bounding_box()
     assert victim["x"] + victim["width"] == pytest.approx(evicted["x"], abs=1)
-    assert evicted["x"] < urgent["x"]
+    assert evicted["x"] < urgent["x"] < evicted["x"] + evicted["width"]
     assert victim["y"] == evicted["y"] < urgent["y"]
 
 
