@@ -112,7 +112,7 @@ class Run:
             lock = FileLock(path.with_suffix(".lock"))
             if not _try(lock):
                 what = f"another worker to finish {key}"
-                waiting.wait(what, lambda: _try(lock), within=self.timeouts.check, pause=_briefly)
+                waiting.wait(what, lambda: _try(lock), within=self.timeouts.check, seen=_spell, pause=_briefly)
             try:
                 if not path.exists():
                     write_atomically(path, json.dumps(_attempt(work)))
@@ -141,6 +141,10 @@ def _try(lock: FileLock) -> bool:
     except Timeout:
         return False
     return True
+
+
+def _spell(done: bool) -> str:
+    return "done" if done else "at work"
 
 
 def _briefly(_: float) -> None:

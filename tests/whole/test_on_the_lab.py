@@ -16,7 +16,18 @@ from seatrial.waiting import side_by_side
 pytestmark = pytest.mark.lab
 
 # One for each of the seven smoke checks, and for each other system. `make prove` runs them all.
-FAULTS = []
+FAULTS = [
+    "ray-worker-killed",
+    "queue-black-hole",
+    "kai-binder-stopped",
+    "kai-no-preempt",
+    "kai-gang-ignored",
+    "kai-cards-not-shared",
+    "lsf-stop-ignored",
+    "slurm-exclusive-partition",
+    "kubernetes-token-revoked",
+    "gpus-ecc-error",
+]
 
 
 def seatrial(folder, *arguments):

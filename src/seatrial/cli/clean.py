@@ -15,6 +15,7 @@ from seatrial.systems import Systems
 from seatrial.text import plural, printable
 
 PASSES = 3  # a request that was on its way when the run died may land after the first look
+_UNLISTED = "a dead run's ledger has it, though it may be gone already"
 
 
 @dataclass
@@ -70,8 +71,8 @@ def _sweep(systems: Systems, name: str, dead: list[RunFolder], args: argparse.Na
         for _ in range(PASSES):
             found = systems[name].leftovers()
             listed = {(thing.kind, thing.name) for thing in found}
-            things = [*found, *(thing for thing in written if (thing.kind, thing.name) not in listed)]
-            verdicts = {thing: cleanup.judge(thing, only_run=args.run) for thing in things}
+            verdicts = {thing: cleanup.judge(thing, only_run=args.run) for thing in found}
+            verdicts |= {t: (True, _UNLISTED) for t in written if (t.kind, t.name) not in listed}
             result.spared = Counter(why for take, why in verdicts.values() if not take)
             doomed = {thing: why for thing, (take, why) in verdicts.items() if take and thing not in result.taken}
             if doomed and not args.dry_run:

@@ -35,7 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("break", _break, "put a fault into the running lab").add_argument("fault")
     prove = add("prove", _prove, "put each fault in, and show whether the suite catches and names it", parts=True)
-    prove.add_argument("-k", dest="pattern", default="", help="only faults whose name holds this")
+    prove.add_argument("-k", dest="pattern", default="", help="only faults whose name holds one of these,words")
+    prove.add_argument("--thorough", action="store_true", help="with each fault, run every check of the other systems")
     prove.add_argument("--markdown", type=Path, metavar="FILE", help="also write the matrix as a table")
     add("mend", _mend, "take every fault out", parts=True)
 
@@ -88,7 +89,7 @@ def _break(args: argparse.Namespace) -> None:
 def _prove(args: argparse.Namespace) -> int:
     from seatrial.lab import matrix
 
-    return matrix.prove_all(args.parts, args.pattern, args.markdown, console())
+    return matrix.prove_all(args.parts, args.pattern, args.markdown, console(), thorough=args.thorough)
 
 
 def _mend(args: argparse.Namespace) -> None:

@@ -1,8 +1,12 @@
 """The fault matrix: every fault in turn, and whether the suite catches it, names it and blames no other system."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -29,16 +33,24 @@ class Row:
         return self.caught and self.named and not self.strays
 
 
-def prove_all(parts: Collection[str], pattern: str, markdown: Path | None, console: Console) -> int:
-    """Print a line for each fault. Returns 0 if all were caught and named, and no other system was blamed."""
-    faults = [(p, f) for p, f in all_faults().values() if (not parts or p in parts) and pattern in f.name]
+def prove_all(parts: Collection[str], pattern: str, markdown: Path | None, console: Console, *, thorough: bool) -> int:
+    """Print a line for each fault. Returns 0 if all were caught and named, and no other system was blamed.
+
+    Beside a fault's own checks run the unaffected systems' checks that create nothing or, if `thorough`, all of theirs.
+    """
+    faults = [
+        (p, f)
+        for p, f in all_faults().values()
+        if (not parts or p in parts) and any(w in f.name for w in pattern.split(","))
+    ]
     if not faults:
         raise BadInput("no fault matches", hint="`seatrial lab faults` lists them.")
     rows = []
-    with visiting.visit((), console, lambda _: None) as profile:
+    with visiting.visit((), console, lambda _: None):
         visiting.mend()
+        others = [check["id"] for check in _planned() if thorough or not check["creates"]]
         for part, fault in faults:
-            rows.append(row := _prove(part, fault, [system for system in TITLES if system in profile]))
+            rows.append(row := _prove(part, fault, others))
             words = ("caught" if row.caught else "MISSED", "named" if row.named else "UNNAMED")
             console.print(f"{fault.name:36} {words[0]:7}{words[1]:8}{row.seconds:5.1f}s  {listing(row.by, 3)}")
             if not row.good:
@@ -50,13 +62,18 @@ def prove_all(parts: Collection[str], pattern: str, markdown: Path | None, conso
     return 0 if good == len(rows) else 1
 
 
-def _prove(part: str, fault: Fault, systems: list[str]) -> Row:
-    bystanders = [s for s in systems if s not in proving.systems_of(fault) and not _depends(s, part)]
+def _planned() -> list[dict[str, Any]]:
+    command = [sys.executable, "-m", "seatrial", "plan", "--site", "lab", "--json"]
+    return list(json.loads(subprocess.check_output(command, timeout=proving.RUN_LIMIT))["checks"])
+
+
+def _prove(part: str, fault: Fault, others: list[str]) -> Row:
+    spared = {system for system in set(TITLES) - proving.systems_of(fault) if not _depends(system, part)}
     try:
-        proof = proving.prove(fault.name, [f"{system}/test_preflight.py" for system in bystanders])
+        proof = proving.prove(fault.name, [check for check in others if check.partition("/")[0] in spared])
     except Trouble as trouble:
         return Row(fault, False, False, [], [], 0, trouble.reason)
-    strays = [check.id for check in proof.failed if check.system in bystanders]
+    strays = [check.id for check in proof.failed if check.system in spared]
     by = [check.id for check in proof.failed]
     return Row(fault, proof.caught, proof.named, by, strays, proof.seconds, proof.account())
 
