@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names, placement, shares
-from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Queue, Task, seconds_in
+from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Queue, Task, as_duration, seconds_in
 from seatrial.lab.kai.shares import Reason
 from seatrial.lab.kubernetes.objects import annotations_of, key_of, seconds_at, timestamp, uid_of
 
@@ -108,7 +108,7 @@ class _Cycle:
                 yield job
                 continue
             message = (
-                f"Workload is within its preemption delay window ({delay}) "
+                f"Workload is within its preemption delay window ({as_duration(delay)}) "
                 f"and may not trigger evictions before {timestamp(end)}"
             )
             reasons = self.decisions.reasons.setdefault(job, [])

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterable, Iterator
 from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names
 from seatrial.lab.kai.installation import make
-from seatrial.lab.kai.model import RESOURCES, Cluster, Job
+from seatrial.lab.kai.model import RESOURCES, Cluster, Job, as_duration
 from seatrial.lab.kai.shares import as_quantity
 from seatrial.lab.kai.view import View
 from seatrial.lab.kubernetes.objects import (
@@ -91,7 +91,7 @@ def group_for(pod: Object, queue_label: str = names.QUEUE_LABEL) -> Object:
     if preemptibility := labels.get("kai.scheduler/preemptibility"):
         spec["preemptibility"] = preemptibility
     if delay := annotations.get("kai.scheduler/preemption-delay"):
-        spec["preemptionDelay"] = delay + {"h": "0m0s", "m": "0s"}.get(delay[-1], "")
+        spec["preemptionDelay"] = as_duration(delay)
     group = make("PodGroup", f"pg-{name_of(pod)}-{uid_of(pod)}", namespace_of(pod), spec=spec)
     group["metadata"] |= {"labels": labels, "annotations": annotations, "ownerReferences": [reference_to(pod)]}
     return group

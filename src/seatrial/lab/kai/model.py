@@ -200,6 +200,11 @@ def seconds_in(duration: str | None) -> float:
     return sum(float(number) * units[unit] for number, unit in re.findall(r"(\d+\.?\d*)(ms|h|m|s)", duration or ""))
 
 
+def as_duration(text: str) -> str:
+    """With the smaller units that Go adds: `24h` becomes `24h0m0s`."""
+    return text + {"h": "0m0s", "m": "0s"}.get(text[-1], "")
+
+
 def _number(text: str | None) -> float:
     try:
         return float(text or 0)
