@@ -65,7 +65,7 @@ def main() -> int:
                 print(f"{result[0]} left, {len(result[1])} after {how}")
                 print("".join(f"    {thing}\n" for thing in result[1]), end="", flush=True)
     print(f"{clean} of {kills} kills left nothing after clean.")
-    return clean != kills
+    return 0 if clean == kills else 1
 
 
 if __name__ == "__main__":

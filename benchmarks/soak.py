@@ -43,7 +43,7 @@ def main() -> int:
                     print(f"    {check.outcome} {check.id}: {check.reason}")
             sys.stdout.flush()
     print(f"{accepted} of {args.runs} runs were accepted.")
-    return accepted != args.runs
+    return 0 if accepted == args.runs else 1
 
 
 if __name__ == "__main__":

@@ -18,9 +18,9 @@ def catalogue() -> Iterator[str]:
     items = collect([str(SUITES), "--site=lab"])
     faults = [fault for _, fault in all_faults().values()]
     yield f"{NOTE}\n# Checks\n"
-    yield f"There are {len(items)}. Each names the lab faults that turn it red; `seatrial lab faults -v` describes those."
+    yield f"There are {len(items)}. The last column names the [lab faults](faults.md) that turn each one red."
     for system, title in TITLES.items():
-        yield f"\n## {title}\n\n| Check | Proves | Markers and conditions | Creates | Turned red by |\n|---|---|---|---|---|"
+        yield f"\n## {title}\n\n| Check | Proves | Markers | Creates | Turned red by |\n|---|---|---|---|---|"
         for item in items:
             if (check := describe(item)).system == system:
                 marks = [
