@@ -113,6 +113,12 @@ def test_an_unknown_context_never_falls_back_to_the_current_one(server, cluster)
     assert not server.seen
 
 
+def test_impersonation_is_refused_rather_than_ignored(server, cluster):
+    with pytest.raises(Unreachable, match="impersonates another"):
+        cluster(server.url, user={"token": "admin-token", "as": "tester"}).preflight()
+    assert not server.seen
+
+
 def test_a_broken_kubeconfig_is_not_quoted(server, cluster, tmp_path):
     kubernetes = cluster(server.url)
     (tmp_path / "config").write_text("users: [{token: hunter2hunter2\n  x: : y")

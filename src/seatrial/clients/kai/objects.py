@@ -63,7 +63,7 @@ class Eviction:
             victim=dig(event, "involvedObject", "name", default=""),
             namespace=dig(event, "involvedObject", "namespace", default=""),
             evictor=notes.get("evictor-pod-group-name", ""),
-            message=event.get("message", ""),
+            message=event.get("message", "").partition("\n")[0],
         )
 
 

@@ -54,6 +54,8 @@ class Credentials:
     def _load(self) -> None:
         document, cluster, user = self._read()
         _register(user)
+        if user.get("as") or user.get("as-groups"):  # ignoring it would act with other rights than were meant
+            raise self._unusable(f"the user of context {self._context} impersonates another, which is not supported")
         plugin = user.pop("exec", None)
         self._expires = float("inf")
         if plugin:
@@ -76,6 +78,8 @@ class Credentials:
             raise self._unusable(f"its context {self._context} names no http or https server")
         self.server_name: str | None = cluster.get("tls-server-name")
         self.proxy: str | None = cluster.get("proxy-url") or _proxy_for(self.server)
+        if self.proxy and urlsplit(self.proxy).scheme not in ("http", "https"):
+            raise self._unusable(f"its server is behind the proxy {self.proxy}, and only http and https proxies work")
         self._authorization = found.api_key.get("BearerToken", "").strip()
         redaction.register(self._authorization.partition(" ")[2])
 
