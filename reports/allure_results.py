@@ -70,7 +70,7 @@ def _statistic(statuses: list[object]) -> dict[str, int]:
 
 
 def _build_name(run: RunRecord) -> str:
-    return f"{wording.when(run.start)}, run {run.run}"
+    return f"run {run.run}"
 
 
 def _case_id(run: RunRecord, check: CheckRecord) -> str:

@@ -52,7 +52,7 @@ def most_telling(run: RunRecord, most: int = 6) -> list[CheckRecord]:
 
     def is_telling(check: CheckRecord) -> bool:
         lanes = {moment.lane for moment in check.timeline}
-        return 1 < len(lanes) <= 8 or any(moment.tone == "paused" for moment in check.timeline)
+        return (1 < len(lanes) <= 8 and not check.nodes) or any(moment.tone == "paused" for moment in check.timeline)
 
     best: dict[str, CheckRecord] = {}
     for check in sorted(filter(is_telling, run.checks), key=rank):
