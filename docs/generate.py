@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from seatrial.cli.plan import collect
+from seatrial.fixtures.collecting import collect
 from seatrial.fixtures.selection import SUITES, describe
 from seatrial.lab.faults import all_faults
 from seatrial.profile import reference

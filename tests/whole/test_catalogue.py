@@ -13,7 +13,7 @@ from seatrial.systems import TITLES
 
 DESCRIBE = """
 import dataclasses, json, sys
-from seatrial.cli.plan import collect
+from seatrial.fixtures.collecting import collect
 from seatrial.fixtures.selection import describe
 checks = [dataclasses.asdict(describe(item)) for item in collect(["--site=lab"])]
 print(json.dumps({"checks": checks, "modules": list(sys.modules)}))

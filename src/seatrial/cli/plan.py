@@ -1,8 +1,6 @@
 """`seatrial plan`: what a run would do, for change review and for filling an image mirror."""
 
 import argparse
-import contextlib
-import io
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,8 +11,8 @@ from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
 from seatrial.cli.run import add_selection_options, pytest_arguments
 from seatrial.clients.gpus import site as gpus
-from seatrial.errors import BadInput
 from seatrial.fixtures import gate
+from seatrial.fixtures.collecting import collect
 from seatrial.fixtures.selection import describe
 from seatrial.sites import Site
 from seatrial.systems import TITLES, Systems
@@ -31,14 +29,6 @@ class Plan:
     largest_check: int
     peak_gpus: int
     images: list[str]
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self.items: list[pytest.Item] = []
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.items = session.items
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,16 +51,6 @@ def main(args: argparse.Namespace) -> int:
     else:
         _print(plan)
     return 0
-
-
-def collect(arguments: list[str]) -> list[pytest.Item]:
-    """The checks that pytest would run with these arguments."""
-    collector, output = _Collector(), io.StringIO()
-    with contextlib.redirect_stdout(output):
-        status = pytest.main([*arguments, "--collect-only", "-qq"], plugins=[collector])
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise BadInput(f"pytest could not collect the checks\n{printable(output.getvalue())}")
-    return collector.items
 
 
 def _plan(items: list[pytest.Item], systems: Systems) -> Plan:
