@@ -15,6 +15,7 @@ pytestmark = pytest.mark.kai
 
 
 @pytest.mark.gpu(needs=2)
+@pytest.mark.smoke
 @pytest.mark.creates("2 queues", "1 pod group", "3 pods")
 def test_gang_starts_together_or_not_at_all(kai: Kai) -> None:
     """No member of a gang is bound while its queue has room for only one; then all are."""

@@ -48,6 +48,7 @@ def test_higher_priority_goes_first(kai: Kai) -> None:
 
 
 @pytest.mark.gpu(needs=1)
+@pytest.mark.smoke
 @pytest.mark.creates("2 queues", "2 pods")
 def test_low_priority_pod_is_preempted(kai: Kai) -> None:
     """In a full queue, KAI evicts a low-priority pod for a higher one, which then runs."""

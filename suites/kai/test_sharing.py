@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.kai, pytest.mark.requires("kai.gpu_sharing")]
 
 
 @pytest.mark.gpu(needs=1)
+@pytest.mark.smoke
 @pytest.mark.creates("2 queues", "2 pods", "1 config map")
 def test_fraction_and_memory_pods_share_one_device(kai: Kai) -> None:
     """A `gpu-fraction` pod and a `gpu-memory` pod run on the same device, and each is charged what it asked for."""

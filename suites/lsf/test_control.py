@@ -45,6 +45,7 @@ def test_pending_job_is_held_until_resumed(lsf: Lsf) -> None:
     assert outcome.ok, str(outcome)
 
 
+@pytest.mark.smoke
 @pytest.mark.creates("1 job", "1 work folder")
 def test_killed_job_really_ends(lsf: Lsf) -> None:
     """After `bkill` LSF lists a running job as ended, and its process writes no more timestamps."""

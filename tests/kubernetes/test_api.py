@@ -178,6 +178,12 @@ def test_a_429_is_retried_and_shows_in_the_record(server, cluster, record):
     assert "429" in record.retries[0]
 
 
+def test_a_server_that_has_answered_is_given_longer_to_come_back(server, cluster):
+    server.script = [VERSION, *[(503, b"restarting")] * 3, VERSION]
+    api = cluster(server.url, "timeouts.retry=10ms").api
+    assert api.get("/version") == api.get("/version")
+
+
 def test_a_create_whose_answer_was_lost_counts_as_done(server, cluster):
     server.script = [(504, b""), (409, {"message": 'pods "a" already exists'}), (200, pod("a", "7"))]
     assert cluster(server.url).api.create(PODS, {"metadata": {"name": "a"}}, "ours") == pod("a", "7")
@@ -254,7 +260,7 @@ def test_a_mirror_lists_again_after_a_lost_or_expired_watch(server, cluster, rec
 
 def test_a_mirror_of_a_server_that_stays_down_stops_vouching(server, cluster):
     server.script = [listed("1"), (503, b"gone away")]
-    kubernetes = cluster(server.url, "timeouts.retry=10ms")
+    kubernetes = cluster(server.url, "timeouts.retry=10ms", "timeouts.restart=10ms")
     mirror = Mirror(kubernetes.api, kubernetes.changes, PODS, "ours")
     server.events.put("cut")
     with pytest.raises(Unreachable):

@@ -19,8 +19,7 @@ def test_a_restart_of_the_api_server_fails_no_check(lab, record):
     admin = Admin(visiting.status()["kubernetes"]["facts"]["kubeconfig"])
 
     with ThreadPoolExecutor(1) as pool:
-        # The machine's speed is not on trial, so the restart may take long.
-        running = pool.submit(run_suite, ["--set=timeouts.retry=90s", *CHECKS])
+        running = pool.submit(run_suite, CHECKS)
         waiting.wait(
             "the run's first pod",
             lambda: running.done() or admin.get(f"/api/v1/pods?labelSelector={naming.RUN_LABEL}")["items"],

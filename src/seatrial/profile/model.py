@@ -24,7 +24,10 @@ class Timeouts(Section):
     """One API request or scheduler command."""
 
     retry: Duration = 12
-    """How long a call that fails in a passing way (a restart, a 429) is tried again."""
+    """How long a call that fails in a passing way (no connection, a 429, a 503) is tried again."""
+
+    restart: Duration = 90
+    """How long a Kubernetes API server that has already answered may be away."""
 
     react: Duration = 60
     """For a scheduler to act on something that nothing stands in the way of: decide, signal, evict."""

@@ -90,7 +90,11 @@ class KaiPod(Pod):
 
     def placed_on(self) -> str:
         """The node that it is bound to, or is about to be."""
-        return self.node or str(dig(self.bind_request(), "spec", "selectedNode", default=""))
+        if self.node:
+            return self.node
+        if chosen := str(dig(self.bind_request(), "spec", "selectedNode", default="")):
+            evidence.moment(self.lane, f"placed on {chosen}", "running")
+        return chosen
 
     def wait_until_bound(self) -> None:
         self._kai.await_scheduler(f"{self} to be bound", [self], lambda: self.node)

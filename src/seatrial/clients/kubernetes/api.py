@@ -62,6 +62,12 @@ class Api:
         self._credentials: Credentials | None = None
         self._pool: tuple[ssl.SSLContext, urllib3.PoolManager] | None = None
         self._last_outage = float("-inf")
+        self._has_answered = False
+
+    @property
+    def patience(self) -> float:
+        """For an outage. A server that has answered before is likelier to be restarting than to be gone."""
+        return max(self.timeouts.retry, self.timeouts.restart) if self._has_answered else self.timeouts.retry
 
     @property
     def credentials(self) -> Credentials:
@@ -154,14 +160,26 @@ class Api:
         return answer
 
     def _call(self, method: str, path: str, query: Query | None, body: Json | None = None, accept: str = "") -> bytes:
+        began = time.monotonic()
+
         def attempt() -> bytes:
-            with self._translated(self.timeouts.call):
-                return self._read(self._open(method, path, query or {}, body, accept, self.timeouts.call))
+            try:
+                with self._translated(self.timeouts.call):
+                    return self._read(self._open(method, path, query or {}, body, accept, self.timeouts.call))
+            except _WebhookDown as error:
+                if time.monotonic() - began < self.timeouts.retry:
+                    raise
+                raise Refused(500, error.message) from None
 
         try:
-            return waiting.retrying(attempt, within=self.timeouts.retry)
-        except _WebhookDown as error:
-            raise Refused(500, error.message) from None
+            answer = waiting.retrying(attempt, within=self.patience)
+        except Transient as error:
+            self._has_answered = False  # so that each later call does not wait as long again
+            if isinstance(error, _WebhookDown):
+                raise Refused(500, error.message) from None
+            raise
+        self._has_answered = True
+        return answer
 
     def _open(
         self, method: str, path: str, query: Query, body: Json | None, accept: str, silence: float

@@ -81,7 +81,7 @@ class Mirror:
             return
         if not isinstance(trouble, Transient):
             raise trouble
-        if time.monotonic() - self._broken_since > 2 * self._api.timeouts.retry:
+        if time.monotonic() - self._broken_since > self._api.patience + self._api.timeouts.retry:
             raise Unreachable(trouble.reason, hint=trouble.hint)
 
     def close(self) -> None:
