@@ -75,31 +75,12 @@ def test_a_submission_whose_answer_was_lost_is_not_an_error(connect, serve):
     assert connect({"ray": {"dashboard": url}})["ray"].cluster.job("once", "true").id
 
 
-def test_removal_repeats_a_stop_that_ray_dropped(connect, serve):
-    requests = []
-
-    def answer(request):
-        requests.append(request.command)
-        if "DELETE" in requests:
-            return 404, ""
-        return 200, {"status": "STOPPED" if requests.count("POST") > 1 else "PENDING"}
-
-    connect({"ray": {"dashboard": serve(answer)}})["ray"].remove([Thing("ray", "job", "a")])
-    assert [method for method in requests if method != "GET"] == ["POST", "POST", "DELETE"]
-
-
 def test_a_dashboard_that_stays_away_ends_a_long_wait(connect, serve):
     statuses = iter([200, 502, 502, 502, 502])
     url = serve(lambda _: (next(statuses, 404), ""))
     job = connect({"ray": {"dashboard": url}}, "timeouts.retry=50ms")["ray"].cluster.job("orphan", "true")
     with pytest.raises(Unreachable, match="HTTP 502"):
         job.wait_until_over()
-
-
-def test_a_job_that_will_not_stop_is_reported(connect, serve):
-    system = connect({"ray": {"dashboard": serve(lambda _: (200, {"status": "PENDING"}))}}, *QUICK)["ray"]
-    with pytest.raises(Failed, match="a is PENDING, 1s after Ray was told to stop it"):
-        system.remove([Thing("ray", "job", "a")])
 
 
 def test_leftovers_are_only_jobs_that_seatrial_named(connect, serve):

@@ -4,12 +4,16 @@ import contextlib
 import select
 import shlex
 import socket
+import time
 from urllib.parse import urlsplit
 
 import pytest
 
+from seatrial import evidence
+from seatrial.clients.ray import removal
 from seatrial.errors import Blocked, Unreachable
 from seatrial.lab import visiting
+from seatrial.records import CheckRecord
 
 pytestmark = pytest.mark.lab
 
@@ -65,13 +69,15 @@ def test_every_probe_works_over_the_client_alone_and_through_tls(connect, client
     assert first.devices != second.devices
 
 
-def test_a_job_runs_through_tls_and_another_process_can_remove_it(connect, section, behind_tls):
+def test_a_job_runs_through_tls_and_another_process_can_remove_it_for_good(connect, section, behind_tls):
     port, keys = behind_tls(section["dashboard"], "http/1.1")
     job = connect({"ray": section | keys | {"dashboard": f"https://127.0.0.1:{port}"}})["ray"].cluster.heartbeat_job()
     job.wait_until_beating()
 
     stranger = connect({"ray": section})["ray"]
+    evidence.begin(CheckRecord("", ""))
     stranger.remove([thing for thing in stranger.leftovers() if thing.name == job.id])
+    time.sleep(removal.SETTLING)  # in which Ray would bring back a record that was deleted too soon
     assert stranger.cluster.dashboard.job(job.id) is None
 
 

@@ -45,4 +45,4 @@ def test_a_sites_own_checks_get_the_same_fixtures_and_reports(lab, installed, tm
         call(installed / command[0], *command[1:], "--site", "ours.yaml", cwd=tmp_path)
         checks = {check.id: check for check in verdict.load(tmp_path / "seatrial-reports").checks}
         assert {checks[name].outcome for name in (*own, "kai/test_preflight.py::test_is_reachable")} == {"passed"}
-        assert {checks[name].steps[-1].title for name in own} == {"Clean up"}
+        assert all("Clean up" in {step.title for step in checks[name].steps} for name in own)

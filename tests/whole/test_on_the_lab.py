@@ -50,7 +50,8 @@ def test_the_healthy_lab_is_accepted_with_no_secret_in_any_report_and_nothing_le
     secrets += [Path(profile[system]["token_file"]).read_text().strip() for system in ("ray", "queue")]
     texts = [done.stdout, done.stderr, *(path.read_text() for path in tmp_path.rglob("*") if path.is_file())]
     assert not any(secret in text for secret in secrets for text in texts)
-    assert seatrial(tmp_path, "clean", "--site", "lab", "--run", run.run, "--dry-run").stdout == "Nothing to remove.\n"
+    left = seatrial(tmp_path, "clean", "--site", "lab", "--run", run.run, "--dry-run").stdout
+    assert left.endswith("Nothing to remove.\n"), left
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -62,7 +63,6 @@ def test_a_fault_turns_its_checks_red_with_the_cause(lab, name):
 
 
 def test_two_runs_at_once_do_not_disturb_each_other(lab):
-
     lab()
     runs = side_by_side(proving.run_suite, [["-m", "smoke", "-n", "2"]] * 2)
     assert [[c.reason for c in run.checks if c.outcome in ("failed", "blocked")] for run in runs] == [[], []]

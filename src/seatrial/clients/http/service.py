@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
@@ -37,10 +38,17 @@ class Reply:
     text: str
     location: str = ""
     server: str = ""
+    date: str = ""
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
+
+    @property
+    def time(self) -> float:
+        """The server's clock, rounded down to a second; 0 if it does not say."""
+        parsed = parsedate_tz(self.date)
+        return mktime_tz(parsed) if parsed else 0
 
     def json(self) -> Any:
         """The body, or None if it is not JSON."""
@@ -145,9 +153,8 @@ class Service:
             if abandoned.is_set() or len(content) > LARGEST_REPLY:
                 raise Failed(f"{self.who} sent more than {LARGEST_REPLY // 2**20} MiB in one answer")
         location = response.headers["location"] if response.is_redirect else ""
-        return Reply(
-            response.status_code, content.decode(errors="replace"), location, response.headers.get("server", "")
-        )
+        server, date = response.headers.get("server", ""), response.headers.get("date", "")
+        return Reply(response.status_code, content.decode(errors="replace"), location, server, date)
 
     def _options(self, url: str) -> dict[str, Any]:
         headers = {name: value.get_secret_value() for name, value in self._section.headers.items()}

@@ -7,7 +7,7 @@ from seatrial import evidence, waiting
 from seatrial.clients.queue.api import Api
 from seatrial.clients.queue.task import task_of
 from seatrial.clients.ray.dashboard import Dashboard
-from seatrial.clients.ray.jobs import remove_jobs
+from seatrial.clients.ray.removal import remove_jobs
 from seatrial.errors import Unreachable
 from seatrial.run import Run
 from seatrial.text import plural

@@ -23,7 +23,7 @@ class Refused(Failed):
 
 @dataclass(frozen=True)
 class JobState:
-    """A submitted job. `began` and `ended` are seconds by the cluster's clock."""
+    """A submitted job. `began`, `ended` and `seen` are seconds by the cluster's clock."""
 
     id: str
     status: str
@@ -33,9 +33,10 @@ class JobState:
     ended: float = 0.0
     entrypoint: str = ""
     variables: str = ""
+    seen: float = 0.0
 
     @classmethod
-    def of(cls, row: dict[str, Any]) -> "JobState":
+    def of(cls, row: dict[str, Any], seen: float = 0.0) -> "JobState":
         variables = (row.get("runtime_env") or {}).get("env_vars") or {}
         return cls(
             row.get("submission_id") or "",
@@ -46,11 +47,17 @@ class JobState:
             (row.get("end_time") or 0) / 1000,
             row.get("entrypoint") or "",
             " ".join(f"{name}={value}" for name, value in variables.items()),
+            seen,
         )
 
     @property
     def over(self) -> bool:
         return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
+
+    @property
+    def over_for(self) -> float:
+        """For how long it has certainly been over."""
+        return max(0.0, self.seen - self.ended) if self.ended else 0.0
 
     @property
     def tone(self) -> Tone:
@@ -128,7 +135,7 @@ class Dashboard:
 
     def job(self, job_id: str) -> JobState | None:
         reply = self._send("GET", _path(job_id))
-        return None if reply.status == 404 else JobState.of(self._body(reply, dict, f"job {job_id}"))
+        return None if reply.status == 404 else JobState.of(self._body(reply, dict, f"job {job_id}"), reply.time)
 
     def jobs(self) -> list[JobState]:
         """Everyone's submitted jobs. Ray cannot filter or page this list, so ask by id once that is known."""

@@ -1,7 +1,7 @@
-"""Ray jobs of our own: submitted, followed, stopped and deleted."""
+"""Ray jobs of our own: submitted, followed and stopped."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,7 +11,6 @@ from seatrial.clients.ray.dashboard import Dashboard, JobState, Refused
 from seatrial.errors import Blocked, Failed
 from seatrial.ledger import Thing
 from seatrial.run import Run
-from seatrial.text import duration, listing
 
 BEAT = "seatrial-beat"
 QUIET_FOR = 1.0  # five of the heartbeat's beats
@@ -104,35 +103,3 @@ class Job:
             hint=hint,
             shortest_pause=0.15,
         )
-
-
-def remove_jobs(run: Run, dashboard: Dashboard, job_ids: Iterable[str]) -> None:
-    """Stop and delete. The stop is sent again at each look, because Ray drops one that meets a pending job."""
-    left = dict.fromkeys(job_ids, "")
-
-    def look() -> dict[str, str]:
-        for job_id in list(left):
-            state = dashboard.job(job_id)
-            if state and state.over:
-                dashboard.delete(job_id)
-                state = dashboard.job(job_id)
-            if state is None:
-                del left[job_id]
-            else:
-                left[job_id] = state.status
-                dashboard.stop(job_id)
-        return left
-
-    def seen(jobs: dict[str, str]) -> str:
-        return listing(f"{job_id} is {status}" for job_id, status in jobs.items()) or "gone"
-
-    within = run.timeouts.cleanup
-    waiting.wait(
-        "Ray's jobs to be gone",
-        look,
-        lambda jobs: not jobs,
-        within=within,
-        seen=seen,
-        explain=lambda jobs: Failed(f"{seen(jobs)}, {duration(within)} after Ray was told to stop it"),
-        shortest_pause=0.15,
-    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from seatrial import naming, waiting
 from seatrial.clients.ray.cluster import Ray
-from seatrial.clients.ray.jobs import remove_jobs
+from seatrial.clients.ray.removal import remove_jobs
 from seatrial.errors import Trouble
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
