@@ -37,6 +37,7 @@ _LEAN = {
 _SYSTEM_CONFIG = {
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
+    "worker_niceness": 0,  # at Ray's 15, the lab's other parts starve its workers
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "memory_monitor_refresh_ms": 0,
