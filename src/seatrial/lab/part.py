@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import os
 import signal
-import socket
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -112,12 +111,6 @@ class Part(ABC):
 def part_class(name: str) -> type[Part]:
     part: type[Part] = importlib.import_module(f"seatrial.lab.{name}.part").PART
     return part
-
-
-def free_ports(count: int) -> list[int]:
-    """Distinct loopback ports that are free just now."""
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def kill(processes: Sequence[psutil.Process]) -> None:

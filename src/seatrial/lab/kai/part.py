@@ -8,7 +8,8 @@ from typing import Any
 from seatrial.lab.kai import installation, names
 from seatrial.lab.kubernetes.api import Admin, ApiError
 from seatrial.lab.kubernetes.objects import Object, condition_of, path_of
-from seatrial.lab.part import Part, free_ports
+from seatrial.lab.part import Part
+from seatrial.lab.ports import free_ports
 
 
 class Kai(Part):

@@ -11,7 +11,8 @@ from seatrial.lab import programs
 from seatrial.lab.kubernetes import credentials, nodes
 from seatrial.lab.kubernetes.api import Admin
 from seatrial.lab.kubernetes.objects import collection, dig
-from seatrial.lab.part import Part, free_ports
+from seatrial.lab.part import Part
+from seatrial.lab.ports import free_ports
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,7 +6,8 @@ import socket
 import sys
 from typing import Any
 
-from seatrial.lab.part import Part, free_ports
+from seatrial.lab.part import Part
+from seatrial.lab.ports import free_ports
 
 CPUS = 32  # the stand-in's own accounts: they are not reserved on Ray
 MEMORY = 100

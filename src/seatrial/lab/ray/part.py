@@ -11,7 +11,8 @@ import psutil
 import requests
 
 from seatrial.lab.home import fault_flag
-from seatrial.lab.part import Part, free_ports
+from seatrial.lab.part import Part
+from seatrial.lab.ports import free_ports
 from seatrial.lab.ray import installing
 
 if TYPE_CHECKING:

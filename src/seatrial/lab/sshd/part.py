@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from rich.console import Console
 
-from seatrial.lab.part import Part, Unavailable, free_ports
+from seatrial.lab.part import Part, Unavailable
+from seatrial.lab.ports import free_ports
 from seatrial.lab.unpacked import Bundle, write_script
 
 SERVER = Bundle("openssh-server", ["sshd"], ["openssh-server", "libwrap0", "libnsl2"])
