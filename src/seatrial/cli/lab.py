@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     prove = add("prove", _prove, "put each fault in, and show whether the suite catches and names it", parts=True)
     prove.add_argument("-k", dest="pattern", default="", help="only faults whose name holds one of these,words")
     prove.add_argument("--thorough", action="store_true", help="with each fault, run every check of the other systems")
-    prove.add_argument("--markdown", type=Path, metavar="FILE", help="also write the matrix as a table")
+    prove.add_argument("--markdown", type=Path, metavar="FILE", help="also write the matrix as a Markdown page")
     add("mend", _mend, "take every fault out", parts=True)
 
 

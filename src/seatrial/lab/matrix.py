@@ -58,7 +58,7 @@ def prove_all(parts: Collection[str], pattern: str, markdown: Path | None, conso
     good = sum(row.good for row in rows)
     console.print(f"{good} of {len(rows)} faults were caught and named, with no other system blamed.")
     if markdown:
-        markdown.write_text(_table(rows), encoding="utf-8")
+        markdown.write_text(_page(rows), encoding="utf-8")
     return 0 if good == len(rows) else 1
 
 
@@ -82,8 +82,14 @@ def _depends(system: str, part: str) -> bool:
     return system == part or any(_depends(needed, part) for needed in part_class(system).needs)
 
 
-def _table(rows: list[Row]) -> str:
-    lines = ["| Fault | What is wrong | Caught by | Cause named | Seconds |", "|---|---|---|---|--:|"]
+def _page(rows: list[Row]) -> str:
+    lines = [
+        "<!-- Written by `seatrial lab prove --markdown FILE`. -->",
+        "# The fault matrix\n",
+        "Seconds run from the start of the suite to its verdict. [Trust](trust.md#no-false-green) gives the method.\n",
+        "| Fault | What is wrong | Caught by | Cause named | Seconds |",
+        "|---|---|---|---|--:|",
+    ]
     for row in rows:
         by = "<br>".join(f"`{check}`" for check in row.by) if row.caught else "**missed**"
         named = "yes" if row.named else "**no**"
