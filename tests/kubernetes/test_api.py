@@ -1,5 +1,6 @@
 """The HTTP layer, against a scripted server on loopback."""
 
+import base64
 import datetime
 import json
 import queue
@@ -17,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from seatrial import redaction, waiting
 from seatrial.clients.kubernetes.api import Forbidden, Refused
+from seatrial.clients.kubernetes.credentials import Credentials
 from seatrial.clients.kubernetes.mirror import Mirror
 from seatrial.clients.kubernetes.resources import PODS
 from seatrial.clients.kubernetes.system import connect
@@ -155,13 +157,32 @@ def test_a_closed_or_silent_port_fails_the_preflight(cluster, listens, cause):
             kubernetes.exec("ours", "a", ["true"])
 
 
-def test_a_wrong_certificate_is_named_and_not_retried(cluster, tmp_path, record):
+def self_signed():
+    """A key and its certificate, as PEM."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "stranger")])
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1))
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (tmp_path / "tls.pem").write_bytes(secret + builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    return secret, builder.sign(key, hashes.SHA256()).public_bytes(pem)
+
+
+def test_threads_can_read_inline_certificates_at_once(tmp_path):
+    key, certificate = (base64.b64encode(pem).decode() for pem in self_signed())
+    entries = {
+        "cluster": {"server": "https://127.0.0.1:1", "certificate-authority-data": certificate},
+        "user": {"client-certificate-data": certificate, "client-key-data": key},
+        "context": {"cluster": "a", "user": "a"},
+    }
+    file = tmp_path / "kubeconfig"
+    file.write_text(yaml.safe_dump({f"{kind}s": [{"name": "a", kind: entry}] for kind, entry in entries.items()}))
+    loaded = waiting.side_by_side(lambda _: Credentials(file, "a", within=1, scratch=tmp_path), range(200))
+    assert {credentials.tls.cert_store_stats()["x509"] for credentials in loaded} == {1}
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_wrong_certificate_is_named_and_not_retried(cluster, tmp_path, record):
+    (tmp_path / "tls.pem").write_bytes(b"".join(self_signed()))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "tls.pem")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -25,6 +25,7 @@ from seatrial.processes import die_with_parent
 from seatrial.text import duration, listing
 
 _RENEW_EARLY = 10.0
+_LOADING = threading.Lock()  # the loader reuses a file that another thread wrote, and may be about to remove
 _CHECK_PROFILE = "Check kubernetes.kubeconfig and kubernetes.context in the profile."
 
 
@@ -65,7 +66,7 @@ class Credentials:
 
         found = SimpleNamespace(api_key={})
         # The loader writes inline keys to files. They are needed only until TLS has read them.
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+        with _LOADING, tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             try:
                 base = str(self._file.parent)
                 loader = KubeConfigLoader(document, self._context, config_base_path=base, temp_file_path=folder)
