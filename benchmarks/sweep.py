@@ -53,7 +53,7 @@ class Copies:
 
 
 def _sweep(size: int) -> None:
-    site = {"name": "copies", "slurm": {"host": "local://"}, "gpus": {"python": "cuda-python"}}
+    site = {"name": "copies", "slurm": {"host": "local://"}}
     checks = []
     with connected(parse_profile(site, source="benchmark")) as systems, tempfile.TemporaryDirectory() as folder:
         fleet = Fleet(systems.run, Copies(size))

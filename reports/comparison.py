@@ -50,7 +50,7 @@ def _section(heading: str, rows: list[str]) -> list[Text]:
 def _trends(past: Past, everything: bool) -> list[str]:
     rows = []
     for check in past.run.checks:
-        for measurement in check.measurements:
+        for measurement in {(each.name, each.unit): each for each in check.measurements}.values():
             earlier = past.values.get((check.id, measurement.name, measurement.unit), [])
             if (usual := changes.usual(earlier)) is not None and math.isfinite(measurement.value):
                 spark = _spark([*earlier, measurement.value][-12:])

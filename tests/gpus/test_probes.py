@@ -38,7 +38,7 @@ def node(tmp_path):
     return run
 
 
-def compute(node, *faults, gpus=4, python="cuda-python", ptx=None):
+def compute(node, *faults, gpus=4, python="", ptx=None):
     ptx = ptx or scripts.source("mix.ptx")
     output = node("visit", *faults, gpus=gpus, python=python, probe=scripts.source("cuda_probe.py"), ptx=ptx)
     return read_probe(scripts.part(output, "compute"), given=gpus, expected=gpus, limit=60)

@@ -7,6 +7,7 @@ import pytest
 from seatrial import waiting
 from seatrial.allocator import Need
 from seatrial.clients.gpus.advice import advise
+from seatrial.clients.gpus.findings import Findings
 from seatrial.clients.gpus.fleet import Fleet
 from seatrial.clients.gpus.route import Node
 from seatrial.clients.gpus.site import groups_of
@@ -309,3 +310,8 @@ def test_doctor_warns_of_a_sweep_that_cannot_cover_the_fleet(make_run, count, se
     profile = make_run({"slurm": {"host": "local://"}}, *settings).profile
     findings = advise(profile, "slurm", Cluster(*[8] * count).nodes())
     assert [finding.text.startswith(text) for finding, text in zip(findings, says, strict=True)] == [True] * len(says)
+
+
+def test_nodes_with_the_same_fault_share_a_sentence():
+    findings = Findings(["a: no driver", "b has 7 of 8 GPUs", "c: no driver", "d, GPU-1: hot"], "Look.")
+    assert findings.account == "a, c: no driver; b has 7 of 8 GPUs; d, GPU-1: hot. Look."

@@ -84,10 +84,12 @@ def test_first_contact_with_the_lab_as_a_foreign_site(lab, tmp_path):
     for arguments in (
         ["init", "foreign", *(word for option in options.items() for word in option), *folders],
         ["doctor", "--site", "foreign"],
-        ["run", "--site", "foreign", "-n", "4", "-m", "smoke"],
+        ["run", "--site", "foreign", "-n", "4", "-m", "smoke or gpu"],
     ):
         done = seatrial(tmp_path, *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
+
+    assert "stand-ins for nvidia-smi and CUDA" in done.stdout
 
     written = yaml.safe_load((tmp_path / "profiles/foreign.yaml").read_text())
     assert written["ray"]["inventory"]["nodes"] == 3

@@ -41,6 +41,7 @@ def pytest_arguments(args: argparse.Namespace) -> list[str]:
     return [
         *("-c", os.devnull, f"--rootdir={Path.cwd()}", f"--confcutdir={Path.cwd()}", "-p", "no:cacheprovider"),
         "--import-mode=importlib",
+        "-Wignore:Module already imported",  # seatrial itself, whose own assertions need no rewriting
         f"--site={site}",
         *(f"--set={setting}" for setting in args.set),
         *words,

@@ -1,5 +1,6 @@
 """Adds up a sweep: a row for each node in the report, the faults, and coverage counted by GPU."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -48,7 +49,13 @@ class Findings:
 
     @property
     def account(self) -> str:
-        return f"{listing(self.faults, 5, '; ')}. {self.remedy}"
+        """Nodes with the very same fault share a sentence."""
+        alike = defaultdict(list)
+        for fault in self.faults:
+            node = match[0] if (match := re.match(r"\S+(?=: )", fault)) else ""
+            alike[fault.removeprefix(node)].append(node)
+        sentences = [listing(dict.fromkeys(nodes)) + what for what, nodes in alike.items()]
+        return f"{listing(sentences, 5, '; ')}. {self.remedy}"
 
 
 def coverage(rows: Sequence[Row]) -> str:

@@ -18,6 +18,7 @@ from seatrial.run import Run
 from seatrial.systems import TITLES
 from seatrial.text import listing, plural
 
+_STAND_INS = "The GPU fleet checks ran against stand-ins for nvidia-smi and CUDA: no hardware is proven"
 _CONFINEMENT = {
     "kubernetes": "Have the container runtime ignore NVIDIA_VISIBLE_DEVICES in unprivileged containers.",
     "lsf": "Add gpu to LSB_RESOURCE_ENFORCE, or set `gpus.confined: false` if the site does without.",
@@ -110,7 +111,10 @@ class Fleet:
         return Findings([fault for row in rows for fault in row.faults], remedy)
 
     def _visits(self) -> list[Visit]:
-        return self._census.visits(self._nodes())
+        visits = self._census.visits(self._nodes())
+        if any("stand-in" in gpu.model for visit in visits for gpu in visit.gpus):
+            evidence.caveat(_STAND_INS)
+        return visits
 
     def _nodes(self) -> list[Node]:
         if self._simulated:
@@ -120,7 +124,7 @@ class Fleet:
                 raise Blocked(f"{self._title} lists no node with GPUs")
             raise NotApplicable(f"{self._title} has no GPUs, and gpus.inventory declares none")
         if self._settings.stand_in:
-            evidence.caveat("The GPU fleet checks ran against stand-ins for nvidia-smi and CUDA: no hardware is proven")
+            evidence.caveat(_STAND_INS)
         return self._listed
 
     @cached_property

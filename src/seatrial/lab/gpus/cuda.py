@@ -1,4 +1,4 @@
-"""A stand-in CUDA driver. As `sitecustomize` of the lab's `cuda-python`, it answers for `libcuda.so.1`.
+"""A stand-in CUDA driver. As `sitecustomize` of the nodes' `python3`, it answers for `libcuda.so.1`.
 
 Its entry points are C function pointers with the driver's signatures, so a caller's ctypes declarations are put to
 work, and it interprets the PTX that it is given. It imports nothing of seatrial.

@@ -41,7 +41,7 @@ class Gpus(Part):
     def start(self) -> None:
         site = self.folder / "python"
         python = f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(site))} exec {shlex.quote(sys.executable)} "$@"\n'
-        programs = {"nvidia-smi": _source("nvidia-smi.sh"), "bandwidth": _source("bandwidth.sh"), "cuda-python": python}
+        programs = {"nvidia-smi": _source("nvidia-smi.sh"), "bandwidth": _source("bandwidth.sh"), "python3": python}
         site.mkdir(exist_ok=True)
         write_atomically(site / "sitecustomize.py", _source("cuda.py"))
         (self.folder / "bin").mkdir(exist_ok=True)
@@ -88,7 +88,6 @@ class Gpus(Part):
         return {
             "gpus": {
                 "stand_in": True,
-                "python": "cuda-python",
                 "inventory": [{"system": system, "nodes": list(nodes), **build} for system, nodes in NODES.items()],
                 "commands": [bandwidth],
             }
