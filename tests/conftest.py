@@ -18,7 +18,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.delenv("SEATRIAL_SITE", raising=False)
+    for name in ("SEATRIAL_SITE", "PYTHONUNBUFFERED"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
