@@ -49,5 +49,18 @@ def test_collection_loads_no_client(collected):
     assert [name for name in collected["modules"] if name.startswith(("seatrial.clients.", "kubernetes", "ray."))] == []
 
 
+def test_the_links_between_pages_lead_somewhere(pytestconfig):
+    pages = [pytestconfig.rootpath / "README.md", *pytestconfig.rootpath.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text())]
+    assert links
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), f"{page.name}: {link}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings}, f"{page.name}: {link}"
+
+
 def test_the_generated_pages_are_up_to_date(pytestconfig):
     assert subprocess.check_output([sys.executable, "docs/generate.py"], cwd=pytestconfig.rootpath, text=True) == ""
