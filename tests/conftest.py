@@ -28,7 +28,7 @@ def record():
     check = CheckRecord("a/test_a.py::test_a", "a")
     evidence.begin(check)
     yield check
-    evidence.begin(CheckRecord("", ""))
+    evidence.end()
 
 
 @pytest.fixture

@@ -36,6 +36,11 @@ def begin(record: CheckRecord) -> None:
     _lanes.clear()
 
 
+def end() -> None:
+    """From now on no check is current."""
+    begin(CheckRecord("", ""))
+
+
 def current() -> CheckRecord:
     """The check being run; its id is empty outside one."""
     return _record

@@ -5,7 +5,6 @@ import pytest
 from seatrial import cleanup, evidence, waiting
 from seatrial.clients.queue.task import task_of
 from seatrial.errors import Blocked, Failed
-from seatrial.records import CheckRecord
 from seatrial.systems import Systems
 
 pytestmark = pytest.mark.lab
@@ -21,7 +20,7 @@ def connect(lab, make_run):
         return made[-1]["queue"]
 
     yield make
-    evidence.begin(CheckRecord("", ""))
+    evidence.end()
     for systems in made:
         assert cleanup.remove(systems, systems.run.ledger.pending()) == []
         systems.close()
@@ -46,7 +45,7 @@ def test_another_process_can_stop_and_remove_a_task_that_is_still_running(connec
 
     waiting.wait("the task to run", running, within=120)
     things = [thing for thing in stranger.leftovers() if thing.name == task.name]
-    evidence.begin(CheckRecord("", ""))
+    evidence.end()
     stranger.remove(things)
     owner.run.ledger.strike(things)
 

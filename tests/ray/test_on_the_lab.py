@@ -13,7 +13,6 @@ from seatrial import evidence
 from seatrial.clients.ray import removal
 from seatrial.errors import Blocked, Unreachable
 from seatrial.lab import visiting
-from seatrial.records import CheckRecord
 
 pytestmark = pytest.mark.lab
 
@@ -75,7 +74,7 @@ def test_a_job_runs_through_tls_and_another_process_can_remove_it_for_good(conne
     job.wait_until_beating()
 
     stranger = connect({"ray": section})["ray"]
-    evidence.begin(CheckRecord("", ""))
+    evidence.end()
     stranger.remove([thing for thing in stranger.leftovers() if thing.name == job.id])
     time.sleep(removal.SETTLING)  # in which Ray would bring back a record that was deleted too soon
     assert stranger.cluster.dashboard.job(job.id) is None

@@ -8,7 +8,6 @@ from seatrial import evidence
 from seatrial.clients.ray import removal
 from seatrial.errors import Failed
 from seatrial.ledger import Thing
-from seatrial.records import CheckRecord
 
 JOB = Thing("ray", "job", "a")
 
@@ -50,7 +49,7 @@ def test_a_check_leaves_a_fresh_record_to_the_end_of_the_run(ray_with, monkeypat
     assert changes == []
     assert ray.run.ledger.shared() == [Thing("ray", "job record", "a")]
 
-    evidence.begin(CheckRecord("", ""))
+    evidence.end()
     monkeypatch.setattr(removal, "SETTLING", 0.3)
     ray.remove(ray.run.ledger.shared())
     assert changes == ["DELETE"]
