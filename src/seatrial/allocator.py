@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 from filelock import FileLock
 
 from seatrial import evidence, waiting
-from seatrial.errors import Blocked
+from seatrial.errors import Blocked, Busy
 from seatrial.files import write_atomically
 from seatrial.text import duration, listing, plural
 
@@ -41,6 +41,7 @@ class Need:
     """`count` GPUs in groups of `per_node` that share a node.
 
     `node` pins them. `at_least` accepts fewer than `count`. `alone` keeps the run's other checks off the pool.
+    `spread` puts each group on a node of its own, and `among` names the nodes that may be taken.
     """
 
     count: int
@@ -48,12 +49,18 @@ class Need:
     node: str | None = None
     at_least: int | None = None
     alone: bool = False
+    spread: bool = False
+    among: tuple[str, ...] = ()
 
     @property
     def least(self) -> int:
         return self.count if self.at_least is None else min(self.at_least, self.count)
 
     def __str__(self) -> str:
+        if self.spread:
+            nodes = self.count // self.per_node
+            each = "each of " * (nodes > 1)
+            return f"{plural(self.per_node, 'GPU')} on {each}{listing(self.among) or plural(nodes, 'node')}"
         where = f" on {self.node}" if self.node else f", {self.per_node} to a node" if self.per_node > 1 else ""
         return plural(self.least, "GPU") + where
 
@@ -61,9 +68,11 @@ class Need:
         """Nodes for this need, fullest first so that whole nodes stay free; None if it does not fit."""
         wanted = min(self.count, budget)
         nodes = {self.node: free.get(self.node, 0)} if self.node else free
+        if self.among:
+            nodes = {node: free.get(node, 0) for node in self.among}
         placed: dict[str, int] = {}
         for node, room in sorted(nodes.items(), key=lambda item: (item[1] < wanted, item[1], item[0])):
-            take = min(room, wanted) // self.per_node * self.per_node
+            take = min(room, wanted, self.per_node if self.spread else room) // self.per_node * self.per_node
             if take > 0:
                 placed[node] = take
                 wanted -= take
@@ -182,7 +191,7 @@ class Allocator:
         offer = {node: free[node] for node in ([need.node] if need.node else free) if free.get(node, 0) > 0}
         state = f"free: {_spell(offer) or 'none'}" + ("; objects that this run left hold GPUs too" if forfeited else "")
         if short_for >= patience:
-            raise Blocked(
+            raise Busy(
                 f"needs {need}, and there was no room within {duration(patience)} ({state})",
                 hint="Run when the cluster is less busy, or raise timeouts.gpu.",
             )

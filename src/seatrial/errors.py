@@ -2,16 +2,25 @@
 
 
 class Trouble(Exception):
-    """Something to tell the operator: what happened, and what to try."""
+    """Something to tell the operator: what happened, and what to try, and the node that it concerns, if one."""
 
-    def __init__(self, reason: str, *, hint: str = "") -> None:
+    def __init__(self, reason: str, *, hint: str = "", node: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.hint = hint
+        self.node = node
 
 
 class Failed(Trouble):
     """The behaviour was seen to be broken."""
+
+
+class DidNotStart(Failed):
+    """Work was not started, though nothing stood in its way."""
+
+
+class DidNotFinish(Failed):
+    """Work started, and then ran past its deadline or was killed."""
 
 
 class Unreachable(Failed):
@@ -24,6 +33,14 @@ class Transient(Unreachable):
 
 class Blocked(Trouble):
     """The behaviour could not be tried: no room, no permission, a prerequisite is missing."""
+
+
+class Busy(Blocked):
+    """Other people's work got there first, or displaced ours."""
+
+
+class NotAllowed(Blocked):
+    """The site refused our request, or does not let our work onto that node."""
 
 
 class NotApplicable(Trouble):

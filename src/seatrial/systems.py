@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from seatrial.errors import NotApplicable
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
 from seatrial.text import printable
 
 if TYPE_CHECKING:
+    from seatrial.launcher import Launcher
     from seatrial.run import Run
 
 # A system's name is also its marker, its profile section, its folder in suites/ and its package in clients/.
@@ -70,6 +72,10 @@ class System(ABC):
     def gpu_pool(self) -> str:
         """Systems that schedule the same cards share a pool."""
         return self.name
+
+    def launcher(self) -> "Launcher":
+        """A new launcher for one check's workloads. Contacts nothing."""
+        raise NotApplicable(f"{self.name} cannot run a Workload")
 
     def images(self) -> list[str]:
         """For `plan`: every container image that a run would use. Contacts nothing."""

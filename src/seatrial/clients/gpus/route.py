@@ -1,33 +1,15 @@
 """What the fleet checks need from a scheduler."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from seatrial.allocator import Pool
+from seatrial.launcher import Node
+
+__all__ = ["Node", "Reader", "Route"]
 
 Reader = Callable[[str, str, float], str]
 """Runs a script on a node, outside the scheduler, within so many seconds, and returns its output."""
-
-
-@dataclass(frozen=True)
-class Node:
-    """A GPU node as its scheduler knows it.
-
-    Attributes:
-        gpus: the cards that it is said to have.
-        withheld: how many of those the scheduler has taken out of use.
-        unusable: why no work can go there, such as "cordoned".
-        kind: the scheduler's word for its cards, if it has one.
-        shared: the scheduler hands out slices of cards here, not whole ones.
-    """
-
-    name: str
-    gpus: int
-    withheld: int = 0
-    unusable: str = ""
-    kind: str = ""
-    shared: bool = False
 
 
 class Route(Pool, Protocol):

@@ -1,51 +1,5 @@
 """Builds the scripts that run on nodes, and takes their output apart."""
 
-import math
-import re
-import shlex
-from functools import cache
-from typing import NamedTuple
+from seatrial.scripts import Part, part, script, source
 
-from seatrial import scenarios
-from seatrial.text import duration, printable
-
-_TIMED_OUT = (124, 143)  # the statuses of GNU's `timeout` and of BusyBox's
-
-
-class Part(NamedTuple):
-    """What one command of a script printed. `status` is None if the script never got to its end."""
-
-    text: str
-    status: int | None
-
-    @property
-    def timed_out(self) -> bool:
-        return self.status in _TIMED_OUT
-
-    def ending(self, limit: float) -> str:
-        """How it ended, to follow the command's name."""
-        if self.timed_out:
-            return f"did not end within {duration(limit)}"
-        how = "did not run to its end" if self.status is None else f"ended with status {self.status}"
-        last_lines = " ".join(" ".join(self.text.strip().splitlines()[-3:]).split())
-        return f"{how}: {printable(last_lines, 2000)[-300:]}" if last_lines else how
-
-
-@cache
-def source(name: str) -> str:
-    return scenarios.read(f"gpus/{name}")
-
-
-def script(name: str, *, limit: float, **given: object) -> str:
-    """A scenario with its variables set. `limit` is the seconds that each of its commands may take."""
-    variables = {"limit": math.ceil(limit), **given}
-    settings = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in variables.items())
-    return settings + source("common.sh") + source(f"{name}.sh")
-
-
-def part(output: str, name: str) -> Part:
-    """If the command never began, the text is the whole output, which may say why."""
-    output = output.replace("\r\n", "\n")
-    _, begun, rest = output.partition(f"@seatrial begin {name}\n")
-    end = re.search(rf"\n@seatrial end {name} (\d+)$", rest, re.MULTILINE)
-    return Part(rest[: end.start()], int(end[1])) if end else Part(rest if begun else output, None)
+__all__ = ["Part", "part", "script", "source"]

@@ -1,0 +1,245 @@
+"""Runs a `Workload` on one system. What is the same everywhere is here; a system supplies `nodes` and `start`."""
+
+import re
+import secrets
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from seatrial import evidence, scripts, waiting
+from seatrial.allocator import Need, Pool
+from seatrial.errors import Blocked, DidNotFinish, NotAllowed, NotApplicable, Trouble, Unreachable
+from seatrial.run import Run
+from seatrial.text import listing, plural
+from seatrial.visibility import VisibleGpus
+from seatrial.workload import RankResult, Workload, last_words
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node as its scheduler knows it.
+
+    Attributes:
+        gpus: the cards that it is said to have.
+        withheld: how many of those the scheduler has taken out of use.
+        unusable: why no work can go there, such as "cordoned".
+        kind: the scheduler's word for its cards, if it has one.
+        shared: the scheduler hands out slices of cards here, not whole ones.
+        broken: it is unusable because it is down, and not because someone closed it.
+    """
+
+    name: str
+    gpus: int
+    withheld: int = 0
+    unusable: str = ""
+    kind: str = ""
+    shared: bool = False
+    broken: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a launcher is asked to start: `script` under `sh`, once on each of `size` distinct nodes, all or none.
+
+    The launcher exports `SEATRIAL_RANK`, `SEATRIAL_SIZE` and `SEATRIAL_FIRST` to each rank. The script prints only to
+    standard output, and exits with 0 however the workload's own script ends.
+
+    Attributes:
+        nodes: their names in the order of their ranks; none if any will do. Work with GPUs always names them.
+        gpus: for each node. They are reserved already.
+        within: seconds for the script, once it has started.
+        patience: seconds to wait behind other people's work, or None for the launcher's usual time.
+    """
+
+    script: str
+    size: int
+    nodes: tuple[str, ...]
+    gpus: int
+    within: float
+    patience: float | None = None
+    purpose: str = "work"
+    image: str | None = None
+    wrapped: bool = True
+
+
+class Output(NamedTuple):
+    """What one rank has printed, and the node on which the scheduler says that it ran."""
+
+    node: str
+    text: str
+
+
+class Launch(ABC):
+    """A request that was submitted. Its waits raise `Busy`, `NotAllowed`, `DidNotStart` or `DidNotFinish`."""
+
+    @abstractmethod
+    def wait_until_running(self) -> None:
+        """Return when every rank is running now. Raise if one has ended."""
+
+    @abstractmethod
+    def read(self) -> list[Output]:
+        """What each rank has printed so far, in the order of the ranks."""
+
+    @abstractmethod
+    def wait(self) -> list[Output]:
+        """See every rank start and end, and return what each printed, in the order of the ranks."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """End whatever still runs or waits, so that its GPUs are free when this returns."""
+
+
+class _System(Pool, Protocol):
+    name: str
+    run: Run
+
+
+class Launcher(ABC):
+    """Runs workloads for one check, under the ledger and the GPU budget, and evicts no one. Threads may share it.
+
+    Example:
+        def test_two_nodes_answer(launcher):
+            for rank in launcher.run(Workload("uname -n", nodes=2)):
+                assert rank.ok, str(rank)
+    """
+
+    def __init__(self, system: _System) -> None:
+        self.name, self.gpu_pool = system.name, system.gpu_pool
+        self._pool, self._run = system, system.run
+        self._mark = f"seatrial-{secrets.token_hex(8)}"
+
+    @abstractmethod
+    def nodes(self) -> list[Node]:
+        """Every node that the profile does not leave out, usable or not, as it is now."""
+
+    @abstractmethod
+    def start(self, request: Request) -> Launch:
+        """Record what will be created in the ledger, and submit it. Ranks that wait for each other hold nothing."""
+
+    def gpu_nodes(self) -> list[Node]:
+        """The nodes that have GPUs, or should have."""
+        return [node for node in self.nodes() if node.gpus]
+
+    def free_gpus(self) -> Mapping[str, int]:
+        """For each usable GPU node, the cards that nobody outside this run holds."""
+        return self._pool.free_gpus()
+
+    def run(self, workload: Workload) -> list[RankResult]:
+        """Reserve the workload's GPUs, run it to its end, remove it, and return a result for each rank, in order.
+
+        Raises:
+            Busy: other people's work left no room in time, or displaced ours.
+            NotAllowed: the site refused the request, or a named node is unknown or closed.
+            Blocked: it needs more than `gpu_budget`, or more nodes than take work now.
+            NotApplicable: the system does not have that many nodes with that many GPUs.
+            DidNotStart: it was not started, though nothing stood in its way.
+            DidNotFinish: it ran for longer than `within`, or was killed.
+        """
+        self._require_nodes(workload)
+        where = listing(workload.names) or plural(workload.size, "node")
+        with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload) as placed:
+            return self.results(self.finish(self.request(placed)))
+
+    def request(self, workload: Workload) -> Request:
+        """`workload` as `start` takes it. Whoever calls this has reserved its GPUs, and named its nodes."""
+        lists = workload.gpus > 0 if workload.list_gpus is None else workload.list_gpus
+        script = scripts.script(
+            "rank",
+            limit=self._run.profile.gpus.probe_time,
+            lists="yes" * lists,
+            mark=self._mark,
+            exports="".join(f"export {name}={shlex.quote(str(value))}; " for name, value in workload.env.items()),
+            script=workload.script,
+        )
+        within = workload.within or self._run.timeouts.start
+        rest = (workload.patience, workload.purpose, workload.image, workload.wrapped)
+        return Request(script, workload.size, workload.names, workload.gpus, within, *rest)
+
+    def finish(self, request: Request) -> list[Output]:
+        """Start `request` and see it end. Whether this returns or raises, its GPUs are free again."""
+        launch = self.start(request)
+        try:
+            outputs = launch.wait()
+        except Unreachable:
+            raise
+        except Trouble:
+            with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
+                launch.remove()
+            raise
+        launch.remove()
+        return outputs
+
+    def finish_each(self, requests: Sequence[Request]) -> list[list[Output] | Trouble]:
+        """`finish` for a sweep's requests, with each one's trouble in its place. A system may do it in fewer calls."""
+
+        def attempt(request: Request) -> list[Output] | Trouble:
+            try:
+                return self.finish(request)
+            except Unreachable:
+                raise
+            except Trouble as trouble:
+                return trouble
+
+        return waiting.side_by_side(attempt, requests, at_once=self._run.profile.gpus.at_once)
+
+    def results(self, outputs: Sequence[Output]) -> list[RankResult]:
+        """Take apart what the ranks of one of this launcher's requests printed."""
+        return [self._result(rank, output) for rank, output in enumerate(outputs)]
+
+    def close(self) -> None:
+        """End threads and connections that the check used. Its objects are removed through the ledger."""
+
+    def _result(self, rank: int, output: Output) -> RankResult:
+        before, _, rest = output.text.partition(f"\n@{self._mark} stdout\n")
+        stdout, _, rest = rest.partition(f"\n@{self._mark} stderr\n")
+        if not (end := re.search(rf"\n@{self._mark} exit (\d+)$", rest, re.MULTILINE)):
+            raise DidNotFinish(
+                f"the output on {output.node} stops before the script's end: {last_words(stdout or before) or 'none'}",
+                hint="The script was killed, or printed more than 4 MB.",
+                node=output.node,
+            )
+        return RankResult(output.node, stdout, rest[: end.start()], int(end[1]), rank, gpus_seen(before).usable)
+
+    def _require_nodes(self, workload: Workload) -> None:
+        nodes = {node.name: node for node in self.nodes()}
+        for name in workload.names:
+            if name not in nodes:
+                raise NotAllowed(f"{self.name} lists no node {name}, or the profile leaves it out", node=name)
+            if nodes[name].unusable:
+                raise NotAllowed(f"{name} takes no work: {nodes[name].unusable}", node=name)
+            if nodes[name].gpus < workload.gpus and not nodes[name].shared:
+                raise NotAllowed(f"{name} has {plural(nodes[name].gpus, 'GPU')}, not {workload.gpus}", node=name)
+        fitting = [node for node in nodes.values() if node.gpus >= workload.gpus or node.shared]
+        needs = plural(workload.size, "node") + (f" with {plural(workload.gpus, 'GPU')}" if workload.gpus else "")
+        if len(fitting) < workload.size:
+            raise NotApplicable(f"needs {needs}, and {self.name} has {len(fitting)}")
+        closed = [f"{node.name}: {node.unusable}" for node in fitting if node.unusable]
+        if len(fitting) - len(closed) < workload.size:
+            raise Blocked(f"needs {needs}, and too many take no work: {listing(closed, 4, '; ')}")
+
+    @contextmanager
+    def _reserved(self, workload: Workload) -> Iterator[Workload]:
+        """`workload` with the nodes on which its GPUs are held."""
+        if not workload.gpus:
+            yield workload
+            return
+        need = Need(workload.size * workload.gpus, per_node=workload.gpus, spread=True, among=workload.names)
+        reservation = self._run.gpus.reserve(self, need, patience=workload.patience)
+        try:
+            yield replace(workload, nodes=workload.names or sorted(reservation.nodes))
+        except Unreachable:
+            raise  # the work may still be there, so its GPUs stay held until the check's clean-up
+        except Trouble:
+            self._run.gpus.release(reservation)
+            raise
+        self._run.gpus.release(reservation)
+
+
+def gpus_seen(output: str) -> VisibleGpus:
+    """What a rank that lists its GPUs has printed of them."""
+    cards, mask = scripts.part(output, "cards"), scripts.part(output, "mask")
+    variable = mask.text.strip() if mask.status is not None else "unset"
+    return VisibleGpus.read(cards.text if cards.status is not None else "", None if variable == "unset" else variable)
