@@ -85,7 +85,11 @@ def test_numbers_that_json_does_not_have_are_missing(tmp_path):
 
 @pytest.mark.parametrize(
     ("start", "message"),
-    [(b'{"schema":' + b"[" * 100_000, "nested more than 50"), (b'{"kind": 1', "does not begin"), (b"\xff", "not JSON")],
+    [
+        (b'{"schema":' + b"[" * 100_000, "nested more than 50"),
+        (b'{"kind": 1', "does not begin"),
+        (b"{\xff\xff", "not JSON"),
+    ],
     ids=["deep", "other", "binary"],
 )
 def test_a_large_wrong_file_is_refused_without_being_loaded(tmp_path, start, message):
