@@ -113,11 +113,16 @@ class SystemInfo:
 
 @dataclass
 class Selection:
-    """How much of the suite a run covers."""
+    """How much of the suite a run covers. `expression` says all that narrowed it, and every report shows that.
+
+    `deselected` has the ids of checks that were collected and then left out; `ignored`, paths that were not collected.
+    """
 
     expression: str
     selected: int
     of: int
+    deselected: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
 
 @dataclass
