@@ -1,14 +1,21 @@
 """The run's list of what it has created. A thing is written down before it is created."""
 
+import errno
+import io
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from seatrial import evidence
+from seatrial import evidence, reading
+from seatrial.errors import Blocked
 
 SCHEMA = 1
+LARGEST_FILE = 256 * 2**20
+LONGEST_LINE = 2**16
+
+_START = b'{"schema": 1, "event": "'
 
 
 @dataclass(frozen=True)
@@ -61,24 +68,60 @@ class Ledger:
     def kept(self) -> list[Thing]:
         return [thing for thing, (event, _) in self._latest() if event == "kept"]
 
+    def unreadable(self) -> list[int]:
+        """The numbers of the lines that are damaged, or from a newer seatrial. The other methods leave them out."""
+        return [number for number, entry in self._entries() if entry is None]
+
+    def next_serial(self) -> int:
+        """A number that no other call in the run gets, in any process: the length of a file that each call extends."""
+        return _write_at_end(self._path.with_suffix(".serial"), b".")
+
     def _append(self, event: str, things: Iterable[Thing], check: str = "") -> None:
         # Each entry starts a line, so that one cut short by a kill cannot spoil the next.
         lines = "".join(
             "\n" + json.dumps({"schema": SCHEMA, "event": event, "check": check, "thing": asdict(thing)})
             for thing in things
         )
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, lines.encode())
-        finally:
-            os.close(descriptor)
+        if lines:
+            _write_at_end(self._path, lines.encode())
 
     def _latest(self) -> list[tuple[Thing, tuple[str, str]]]:
-        latest: dict[Thing, tuple[str, str]] = {}
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+        return list(reversed(dict(entry for _, entry in self._entries() if entry).items()))
+
+    def _entries(self) -> Iterator[tuple[int, tuple[Thing, tuple[str, str]] | None]]:
+        content = reading.read_bytes(self._path, limit=LARGEST_FILE, what="ledger") if self._path.exists() else b""
+        for number, line in enumerate(map(bytes.strip, io.BytesIO(content)), 1):
             try:
-                entry = json.loads(line)
+                if line:
+                    yield number, _entry(json.loads(line)) if len(line) <= LONGEST_LINE else None
+            except RecursionError:
+                yield number, None
             except ValueError:
-                continue
-            latest[Thing(**entry["thing"])] = (entry["event"], entry["check"])
-        return list(reversed(latest.items()))
+                if not _START.startswith(line[: len(_START)]):  # else a kill cut it short, before its thing was made
+                    yield number, None
+
+
+def _entry(data: object) -> tuple[Thing, tuple[str, str]] | None:
+    match data:
+        case {
+            "schema": int(schema),
+            "event": "created" | "removed" | "kept" as event,
+            "check": str(check),
+            "thing": {"system": str(system), "kind": str(kind), "name": str(name), **rest},
+        } if schema <= SCHEMA and name and isinstance(where := rest.get("where", ""), str):
+            return Thing(system, kind, name, where), (event, check)
+    return None
+
+
+def _write_at_end(path: Path, content: bytes) -> int:
+    """Append in one piece, and give the position after it."""
+    try:
+        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            if file.write(content) != len(content):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return file.tell()
+    except OSError as error:
+        raise Blocked(
+            f"cannot write the run's ledger in {path.parent}: {error.strerror}",
+            hint="Make room there, or set XDG_STATE_HOME to a folder that can be written to.",
+        ) from None

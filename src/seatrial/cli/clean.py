@@ -2,17 +2,20 @@
 
 import argparse
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from seatrial import cleanup, naming, waiting
+from seatrial import cleanup, dead_runs, naming, waiting
 from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
-from seatrial.errors import BadInput, Trouble
+from seatrial.dead_runs import DeadRun
+from seatrial.errors import BadInput, Blocked, Trouble
 from seatrial.ledger import Thing
+from seatrial.profile import Profile
 from seatrial.run import RunFolder
 from seatrial.sites import Site
 from seatrial.systems import Systems
-from seatrial.text import plural, printable
+from seatrial.text import listing, plural, printable
 
 PASSES = 3  # a request that was on its way when the run died may land after the first look
 _UNLISTED = "a dead run's ledger has it, though it may be gone already"
@@ -20,8 +23,11 @@ _UNLISTED = "a dead run's ledger has it, though it may be gone already"
 
 @dataclass
 class _Swept:
+    """One system. `seen` has the names that it listed at any look."""
+
     taken: dict[Thing, str] = field(default_factory=dict)
     spared: Counter[str] = field(default_factory=Counter)
+    seen: set[str] = field(default_factory=set)
     problem: str = ""
 
 
@@ -29,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_site_options(parser)
     parser.add_argument("--run", metavar="ID", help="take this run's objects, expired or not, and no others")
     parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    parser.epilog = "Exits 0 if it removed all that it may, 1 if something is left, 4 on a bad profile or ledger."
 
 
 def main(args: argparse.Namespace) -> int:
@@ -39,7 +46,7 @@ def main(args: argparse.Namespace) -> int:
         raise BadInput(
             f"run {args.run} is still going on this machine", hint="Interrupt it; it cleans up after itself."
         )
-    dead = [folder for folder in RunFolder.dead(site.name) if args.run in (None, folder.id)]
+    dead = [run for run in dead_runs.find(site.name) if args.run in (None, run.folder.id)]
     parts = _running_parts() if site.profile is None else []
     swept: dict[str, _Swept] = {}
     if site.profile or parts:
@@ -47,13 +54,16 @@ def main(args: argparse.Namespace) -> int:
             names = systems.run.profile.systems
             results = waiting.side_by_side(lambda name: _sweep(systems, name, dead, args), names)
             swept = dict(zip(names, results, strict=True))
+    for run in [] if args.dry_run else dead:
+        _settle(run, site.profile, swept)
     _tell(swept, dry_run=args.dry_run)
 
-    unsettled = {name for name, result in swept.items() if result.problem}
-    for folder in [] if args.dry_run else dead:
-        used = folder.ledger.systems()
-        if not used & unsettled and (site.profile is None or used <= set(swept)):
-            folder.leave(remove=True)
+    unsettled = any(result.problem for result in swept.values())
+    if damage := [printable(run.damage) for run in dead if run.damage]:
+        hint = "The ledger is kept. Upgrade seatrial, or remove by hand what it names and then its folder."
+        if not unsettled:
+            raise BadInput("\n".join(damage), hint=hint)
+        print(*damage, hint, sep="\n")
     return 1 if unsettled else 0
 
 
@@ -64,25 +74,72 @@ def _running_parts() -> list[str]:
     return [part for part, description in visiting.status().items() if part in description["profile"]]
 
 
-def _sweep(systems: Systems, name: str, dead: list[RunFolder], args: argparse.Namespace) -> _Swept:
+def _sweep(systems: Systems, name: str, dead: list[DeadRun], args: argparse.Namespace) -> _Swept:
     result = _Swept()
-    written = [t for folder in dead for t in (*folder.ledger.pending(), *folder.ledger.kept()) if t.system == name]
+    recorded = {thing.name: run.folder.id for run in dead for thing in run.things if thing.system == name}
     try:
-        for _ in range(PASSES):
+        for passes_left in range(PASSES, -1, -1):
             found = systems[name].leftovers()
             listed = {(thing.kind, thing.name) for thing in found}
+            result.seen |= {thing.name for thing in found}
             verdicts = {thing: cleanup.judge(thing, only_run=args.run) for thing in found}
-            verdicts |= {t: (True, _UNLISTED) for t in written if (t.kind, t.name) not in listed}
+            verdicts |= {t: (True, f"run {recorded[t.name]} is dead") for t in found if t.name in recorded}
+            if passes_left == PASSES:
+                here = [run for run in dead if run.used(systems.run.profile, name, result.seen) is not False]
+                written = [thing for run in here for thing in run.things if thing.system == name]
+                verdicts |= {t: (True, _UNLISTED) for t in written if (t.kind, t.name) not in listed}
             result.spared = Counter(why for take, why in verdicts.values() if not take)
-            doomed = {thing: why for thing, (take, why) in verdicts.items() if take and thing not in result.taken}
-            if doomed and not args.dry_run:
-                systems[name].remove(list(doomed))
-            result.taken |= doomed
+            doomed = {thing: why for thing, (take, why) in verdicts.items() if take}
             if args.dry_run or not doomed:
+                result.taken |= doomed
+                break
+            if passes_left:
+                stuck = cleanup.attempt(systems, name, list(doomed))
+            else:
+                stuck = cleanup.Stuck(list(doomed), f"it is still there after {PASSES} tries")
+            left = set(stuck.things if stuck else ())
+            result.taken = {thing: why for thing, why in (result.taken | doomed).items() if thing not in left}
+            if stuck:
+                result.problem = f"{stuck} {stuck.hint}".strip()
                 break
     except Trouble as trouble:
         result.problem = f"{trouble.reason} {trouble.hint}".strip()
     return result
+
+
+def _settle(run: DeadRun, profile: Profile | None, swept: dict[str, _Swept]) -> None:
+    """Strike off what is known to be gone, and remove the run's folder once that is everything."""
+    left: set[Thing] = set()
+    for system in sorted({thing.system for thing in run.things}):
+        things = [thing for thing in run.things if thing.system == system]
+        result = swept.get(system)
+        if result and result.problem:
+            left |= set(things)
+        elif why := _elsewhere(run, profile, things, result):
+            left |= set(things)
+            if result:
+                result.taken = {thing: why for thing, why in result.taken.items() if thing not in left}
+            print(printable(f"kept the ledger of run {run.folder.id}, with {listing(map(str, things), 2)}: {why}"))
+    if left or run.damage:
+        with suppress(Blocked):
+            run.folder.ledger.strike(thing for thing in run.things if thing not in left)
+    else:
+        run.folder.leave(remove=True)
+
+
+def _elsewhere(run: DeadRun, profile: Profile | None, things: list[Thing], result: _Swept | None) -> str:
+    """Why cleaning this site does not prove that the run's `things`, all of one system, are gone."""
+    system = things[0].system
+    if profile is None:
+        return "it was not made on the lab" if run.addresses else ""
+    if result is None:
+        return f"this profile does not declare {system}"
+    used = run.used(profile, system, result.seen)
+    if used is False:
+        return f"that run reached {system} at another address"
+    if used is None and not dead_runs.have_expired(things):
+        return "it may be for another site of this name, so it stays until its objects expire"
+    return ""
 
 
 def _tell(swept: dict[str, _Swept], *, dry_run: bool) -> None:

@@ -1,9 +1,12 @@
 """Work folders on the login host: one for each check, inside the profile's `work_dir`."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from seatrial import naming, waiting
+from seatrial.clients.batch.model import Job, JobSpec, Status
 from seatrial.clients.shell import Shell, remote_path
 from seatrial.errors import Blocked, Failed, Transient
 from seatrial.ledger import Thing
@@ -32,17 +35,33 @@ class Folders:
         return f"{thing.where}/{thing.name}"
 
     def existing(self) -> list[Thing]:
-        """Our user's folders for this system, of any run."""
+        """Our user's folders for this system, of any run. A run writes the file `writable` into each one first."""
         result = self._shell.run(
             f"cd && cd {remote_path(self._work_dir)} && pwd && for name in {naming.PREFIX}-*-{self._system}; do "
-            '[ -d "$name" ] && [ ! -h "$name" ] && [ -O "$name" ] && echo "$name"; done',
+            'case $name in *[!a-z0-9-]*) continue;; esac; [ -d "$name" ] && [ ! -h "$name" ] && [ -O "$name" ] && '
+            '{ echo "$name"; if [ -f "$name/writable" ] || [ -z "$(ls -A "$name" 2>&1)" ]; '
+            'then echo "$name/"; fi; }; done',
             what="listing the work folder",
         )
-        root, *names = result.stdout.splitlines() or [""]
-        return [Thing(self._system, "folder", name, root) for name in names if naming.read_name(name)]
+        root, *lines = result.stdout.splitlines() or [""]
+        marked = set(lines)
+        names = [name for name in lines if "/" not in name and naming.is_ours(name, f"{name}/" in marked)]
+        return [Thing(self._system, "folder", name, root) for name in names]
+
+    def jobs_among(self, statuses: Iterable[Status], details: Callable[[Sequence[Job]], str]) -> list[Thing]:
+        """Our jobs. One whose name has no check code must, by the scheduler's `details`, work in its run's folder."""
+
+        def works_in_a_folder(status: Status, stamp: naming.Stamp) -> bool:
+            job = Job(JobSpec("left"), status.name, "", 0, (0, 0), id=status.id.partition("_")[0])
+            folder = rf"/{naming.PREFIX}-{stamp.run}-[0-9a-f]{{8}}-[a-z0-9]{{5}}-{re.escape(self._system)}"
+            return bool(re.search(rf"{folder}(/\d+\.|>)", "".join(details([job]).split())))  # LSF wraps long lines
+
+        named = {status.name: status for status in statuses}
+        ours = [name for name, status in named.items() if naming.is_ours(name, partial(works_in_a_folder, status))]
+        return [Thing(self._system, "job", name) for name in ours]
 
     def remove(self, folders: Sequence[Thing]) -> None:
-        if strange := [thing for thing in folders if "/" in thing.name or not naming.read_name(thing.name)]:
+        if strange := [thing for thing in folders if "/" in thing.name or not naming.is_ours(thing.name)]:
             raise Failed(f"{strange[0]} is not named as seatrial names its folders, so it stays")
         if folders:
             paths = shlex.join(f"{thing.where}/{thing.name}" for thing in folders)

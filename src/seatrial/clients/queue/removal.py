@@ -3,12 +3,12 @@
 import time
 from collections.abc import Collection
 
-from seatrial import evidence, waiting
+from seatrial import evidence, naming, waiting
 from seatrial.clients.queue.api import Api
 from seatrial.clients.queue.task import task_of
 from seatrial.clients.ray.dashboard import Dashboard
 from seatrial.clients.ray.removal import remove_jobs
-from seatrial.errors import Unreachable
+from seatrial.errors import Failed, Unreachable
 from seatrial.run import Run
 from seatrial.text import plural
 
@@ -49,6 +49,17 @@ def remove_tasks(run: Run, api: Api, ray: Dashboard, names: Collection[str]) -> 
     remove_jobs(run, ray, jobs)
     if unseen := set(names) - set(jobs.values()):
         evidence.caveat(f"{plural(len(unseen), 'task')} may still wait in the queue, which cannot withdraw one.")
+
+
+def require_over(run: Run, api: Api, names: Collection[str]) -> None:
+    """Without Ray no task can be stopped. This run's own end by themselves; another run's must have ended by now."""
+    others = [name for name in names if not name.startswith(f"{naming.PREFIX}-{run.id}-")]
+    listed = api.running().text if others else ""
+    if running := [name for name in others if name in listed]:
+        raise Failed(
+            f"the queue still lists {plural(len(running), 'task')} of ours, and cannot withdraw one",
+            hint="Wait for it to end, or set ray.dashboard so that its job can be stopped.",
+        )
 
 
 def _lists_any(api: Api, marks: Collection[str]) -> bool:

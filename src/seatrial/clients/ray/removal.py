@@ -4,17 +4,31 @@ Ray goes on monitoring a job for up to three seconds after its end. If the recor
 takes the supervisor's exit for a crash, and writes a new record that says FAILED.
 """
 
+import re
 import time
 from collections.abc import Iterable
 
-from seatrial import evidence, waiting
-from seatrial.clients.ray.dashboard import Dashboard
+from seatrial import evidence, naming, waiting
+from seatrial.clients.ray.dashboard import Dashboard, JobState
 from seatrial.errors import Failed
 from seatrial.ledger import Thing
 from seatrial.run import Run
 from seatrial.text import duration, listing
 
 SETTLING = 4.0
+
+_OUR_SCRIPT = re.compile(r"'import base64,zlib;exec\(zlib\.decompress\(|^sh -c '.*' sh [0-9a-f]{8} [0-9a-f]{8} \d+$")
+_CLOCKS_DIFFER = 60.0  # seconds
+
+
+def is_ours(run: Run, job: JobState) -> bool:
+    """A job whose name has no check code must run one of our scripts, or have been named as it was submitted."""
+
+    def marked(stamp: naming.Stamp) -> bool:
+        named = stamp.expires - run.timeouts.lifetime
+        return bool(_OUR_SCRIPT.search(job.entrypoint)) or abs(job.began - named) < _CLOCKS_DIFFER
+
+    return naming.is_ours(job.id, marked)
 
 
 def remove_jobs(run: Run, dashboard: Dashboard, job_ids: Iterable[str]) -> None:
