@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from seatrial import waiting
 from seatrial.clients.batch import scripts
 from seatrial.clients.batch.model import UNLISTED, Job, Outcome
-from seatrial.errors import Failed, Transient, Trouble, Unreachable
+from seatrial.errors import DidNotFinish, DidNotStart, Failed, Transient, Trouble, Unreachable
 from seatrial.text import duration, listing, plural
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PER_TRIP = 100
 
 
-class NotShared(Failed):
+class NotShared(DidNotStart):
     """A job left no trace in its work folder."""
 
 
@@ -42,7 +42,7 @@ class Finishing:
             f"{what} to finish",
             self._look,
             lambda left: not left,
-            within=self._timeouts.check,
+            within=max(self._timeouts.check, *((job.spec.within or 0) + self._to_start(job) for job in self._jobs)),
             seen=lambda _: listing(f"{n} {s}" for s, n in Counter(job.status.state for job in self._jobs).items()),
             shortest_pause=0.1,
         )
@@ -72,14 +72,19 @@ class Finishing:
         return time.monotonic() - self._since[job][1]
 
     def _judge_the_slow(self, jobs: Sequence[Job]) -> None:
-        waiters = []
+        waiters: dict[float, list[Job]] = {}
         for job in jobs:
+            patience, limit = self._to_start(job), job.spec.within or self._limit
             if job.status.phase in ("pending", "held"):
-                if self._lasted(job, "waiting") >= self._patience:
-                    waiters.append(job)
-            elif self._lasted(job, "started") >= self._limit:
-                self._settled[job] = Failed(f"{job} did not finish within {duration(self._limit)}: it is {job.status}")
-        self._settled.update(zip(waiters, self._owner.why_waiting(waiters, self._patience), strict=True))
+                if self._lasted(job, "waiting") >= patience:
+                    waiters.setdefault(patience, []).append(job)
+            elif self._lasted(job, "started") >= limit:
+                self._settled[job] = DidNotFinish(f"{job} did not finish within {duration(limit)}: it is {job.status}")
+        for waited, group in waiters.items():
+            self._settled.update(zip(group, self._owner.why_waiting(group, waited), strict=True))
+
+    def _to_start(self, job: Job) -> float:
+        return self._patience if job.spec.patience is None else job.spec.patience
 
     def _collect(self, jobs: Sequence[Job]) -> None:
         # Listing a folder makes an NFS client forget that a file was not there.
@@ -100,14 +105,14 @@ class Finishing:
     def _without_output(self, job: Job, stdout: str, stderr: str) -> Failed:
         title = self._system.scheduler.title
         if job.status is UNLISTED:
-            return Failed(f"{title} accepted {job} and no longer lists it, and it was not seen to finish")
+            return DidNotFinish(f"{title} accepted {job} and no longer lists it, and it was not seen to finish")
         words = f"; its last words: {stderr.strip()[-400:]}" if stderr.strip() else ""
         if scripts.has_begun(job, stdout):
-            return Failed(f"{job} is {job.status}, but its script did not run to the end{words}")
+            return DidNotFinish(f"{job} is {job.status}, but its script did not run to the end{words}")
         if (stdout or stderr) and "does not see" not in stderr:
-            return Failed(f"{job} is {job.status}, but its script never ran{words}")
+            return DidNotStart(f"{job} is {job.status}, but its script never ran{words}")
         if not job.status.node:
-            return Failed(f"{job} is {job.status} without having started on any node")
+            return DidNotStart(f"{job} is {job.status} without having started on any node")
         return NotShared(
             f"{job} is {job.status} and left no output in {job.folder}: "
             f"the work folder is not shared with {job.status.node}, or the job could not be started there",

@@ -13,7 +13,7 @@ from seatrial import evidence, waiting
 from seatrial.clients.batch import scripts, submitting
 from seatrial.clients.batch.finishing import Finishing, NotShared
 from seatrial.clients.batch.model import UNLISTED, Job, JobSpec, Outcome, Phase, Status
-from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.errors import Blocked, DidNotFinish, Failed, Trouble
 from seatrial.files import write_atomically
 from seatrial.ledger import Thing
 from seatrial.records import Tone
@@ -55,6 +55,12 @@ class Jobs:
                 evidence.on_failure(self._attach_details)
             return self._folder
 
+    @property
+    def patience(self) -> float:
+        """How long a job may wait behind other people's work. Once one has waited in vain, later ones wait briefly."""
+        timeouts = self._run.timeouts
+        return min(timeouts.pending, timeouts.react) if self._flag("slow").exists() else timeouts.pending
+
     def run(self, spec: JobSpec) -> Outcome:
         """Submit a job and see its script end, with whatever exit code."""
         return self.finish([self.submit(spec)])[0]
@@ -90,27 +96,27 @@ class Jobs:
         """As `finish`, but with each job's trouble in place of its outcome. `patience` is for starting."""
         if not jobs:
             return []
-        patience, limit = patience or self._patience(), limit or self._run.timeouts.start
+        patience, limit = patience or self.patience, limit or self._run.timeouts.start
         return Finishing(self, jobs, patience=patience, limit=limit).wait()
 
     def attempt(
         self, specs: Sequence[JobSpec], *, patience: float | None = None, limit: float | None = None
     ) -> list[Outcome | Trouble]:
-        """For sweeps: submit and `settle`. A refusal is that job's trouble, and a job that never started is removed."""
+        """For sweeps: submit and `settle`. A refusal is that job's trouble, and a job that has not ended is removed."""
         jobs, refused = self._submit(specs)
         accepted = [job for job in jobs if job not in refused]
         results = self.settle(accepted, patience=patience or self.system.section.node_patience, limit=limit)
-        self.discard([job for job in accepted if job.status.phase in ("pending", "held")])
+        self.discard([job for job in accepted if not job.status.ended])
         settled: dict[Job, Outcome | Trouble] = {**dict(zip(accepted, results, strict=True)), **refused}
         return [settled[job] for job in jobs]
 
     def wait_until_running(self, job: Job) -> Status:
         """Wait, behind other people's work if need be, for a job that is meant to run for a while."""
-        patience = self._patience()
+        patience = self.patience if job.spec.patience is None else job.spec.patience
 
         def running(status: Status) -> bool:
             if status.ended:
-                raise Failed(f"{self.finish([job])[0]}, when it should have kept running")
+                raise DidNotFinish(f"{self.finish([job])[0]}, when it should have kept running")
             return status.phase == "running"
 
         def explain(status: Status) -> Trouble | None:
@@ -160,6 +166,10 @@ class Jobs:
                 evidence.moment(f"{job.spec.purpose} {job.id}", status.state, _TONES[status.phase])
         return [job.status for job in jobs]
 
+    def status(self, job: Job) -> Status:
+        """How the job is just now."""
+        return self.system.patiently(lambda: self.look([job])[0])
+
     def why_waiting(self, jobs: Sequence[Job], waited: float) -> list[Trouble]:
         """The scheduler's reasons for jobs that we have given up on."""
         if not jobs:
@@ -203,11 +213,6 @@ class Jobs:
         job = Job(spec, name, stem, minutes, (10_000 + secrets.randbelow(30_000), 10_000 + secrets.randbelow(30_000)))
         self._all.append(job)
         return job
-
-    def _patience(self) -> float:
-        """Once one job has waited in vain, the run's later ones wait only briefly."""
-        timeouts = self._run.timeouts
-        return min(timeouts.pending, timeouts.react) if self._flag("slow").exists() else timeouts.pending
 
     def _flag(self, name: str) -> Path:
         return self._run.folder.path / f"{self.system.name}-{name}"

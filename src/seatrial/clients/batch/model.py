@@ -5,13 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from seatrial.errors import Blocked
+from seatrial.errors import NotAllowed
 
 Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
 
 
-class OutOfReach(Blocked):
+class OutOfReach(NotAllowed):
     """A job was sent to a node that the profile's queue or partition does not use."""
+
+
+def same_host(one: str, other: str) -> bool:
+    """Whether two names are of one host. Schedulers differ in whether they keep the domain."""
+    one, other = one.lower(), other.lower()
+    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
 
 
 def gpus_of(name: str) -> int:
@@ -34,6 +40,8 @@ class JobSpec:
         files: written into the work folder first, by name.
         wrapped: whether it runs under the profile's `wrapper`.
         time_limit: seconds, instead of the profile's.
+        patience: seconds for it to start, instead of what is given to `Jobs.settle`.
+        within: seconds for it to run, instead of what is given to `Jobs.settle`.
     """
 
     purpose: str
@@ -46,6 +54,8 @@ class JobSpec:
     files: Mapping[str, str | bytes] = field(default_factory=dict)
     wrapped: bool = True
     time_limit: float | None = None
+    patience: float | None = None
+    within: float | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from seatrial import naming, waiting
 from seatrial.clients.batch.folders import Folders
 from seatrial.clients.batch.jobs import Jobs
+from seatrial.clients.batch.launcher import BatchLauncher
 from seatrial.clients.batch.model import Node, Status
 from seatrial.clients.batch.scheduler import Scheduler
 from seatrial.clients.shell import Environment, Shell
@@ -50,6 +51,9 @@ class BatchSystem(System):
     def jobs(self) -> Jobs:
         """A new work folder's worth of jobs, for one check."""
         return Jobs(self)
+
+    def launcher(self) -> BatchLauncher:
+        return BatchLauncher(self)
 
     def patiently(self, ask: Callable[[], T]) -> T:
         """Repeat a question that fails in a passing way."""

@@ -2,7 +2,7 @@
 
 from seatrial import evidence
 from seatrial.clients.batch import Node
-from seatrial.clients.batch.sweep import same_host
+from seatrial.clients.batch.model import same_host
 from seatrial.clients.lsf.prose import Identity
 from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.lsf.tables import Queue

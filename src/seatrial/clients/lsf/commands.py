@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from seatrial import naming
 from seatrial.clients.batch import Job, Node, Scheduler, Status
-from seatrial.clients.batch.model import gpus_of
-from seatrial.clients.batch.sweep import same_host
+from seatrial.clients.batch.model import gpus_of, same_host
 from seatrial.clients.lsf import prose, tables
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from seatrial.clients.batch.model import OutOfReach
-from seatrial.errors import Blocked, Failed, Transient, Trouble
+from seatrial.errors import Busy, DidNotStart, NotAllowed, Transient, Trouble
 
 _PASSING = re.compile(
     r"not responding|Connection refused|Communication time out|LIM is down|LSF is down|Please wait|try later"
@@ -119,13 +119,13 @@ def submitted_id(text: str, status: int, said: str) -> str:
     if "not used by the queue" in text:
         raise OutOfReach("the profile's queue does not use it")
     if re.search(r"permission denied|cannot use the queue|submitted by root", text, re.IGNORECASE):
-        raise Blocked(refusal, hint="Log in as an ordinary user who may use the queue. LSF refuses root by default.")
+        raise NotAllowed(refusal, hint="Log in as an ordinary user who may use the queue. LSF refuses root by default.")
     if re.search(r"threshold reached|exceeds quota", text):
-        raise Blocked(refusal, hint="Run when this user has fewer pending jobs.")
+        raise NotAllowed(refusal, hint="Run when this user has fewer pending jobs.")
     if is_usage(text):
         complaint = next(line for line in text.split("\n") if is_usage(line))
-        raise Failed(f"bsub refused the job: {complaint}", hint="Check lsf.submit_args and lsf.gpu_request.")
-    raise Failed(refusal, hint="Check lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args.")
+        raise DidNotStart(f"bsub refused the job: {complaint}", hint="Check lsf.submit_args and lsf.gpu_request.")
+    raise DidNotStart(refusal, hint="Check lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args.")
 
 
 def waiting_trouble(job: str, state: str, reasons: str, waited: str, *, briefly: bool = False) -> Trouble:
@@ -136,8 +136,8 @@ def waiting_trouble(job: str, state: str, reasons: str, waited: str, *, briefly:
     telling = [reason for reason in reasons.split("; ") if reason and not _BESIDE_THE_POINT.search(reason)]
     text = f"{job} was still {state} after {waited}: {reasons or 'LSF gives no reason'}"
     if telling and all(_BROKEN.search(reason) or (_UNCONSIDERED in reason and not briefly) for reason in telling):
-        return Failed(text, hint="No other job is in its way. See `bhosts -w`, `bqueues -w` and mbatchd's log.")
-    return Blocked(text, hint="Run when the cluster is less busy, name another queue, or raise timeouts.pending.")
+        return DidNotStart(text, hint="No other job is in its way. See `bhosts -w`, `bqueues -w` and mbatchd's log.")
+    return Busy(text, hint="Run when the cluster is less busy, name another queue, or raise timeouts.pending.")
 
 
 def is_passing(text: str) -> bool:

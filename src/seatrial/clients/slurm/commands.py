@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from seatrial.clients.shell import Result, Shell
-from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable
+from seatrial.errors import Failed, NotAllowed, Transient, Trouble, Unreachable
 
 CONTROLLER_HINT = "Is slurmctld running, and can the login host reach its port? See its log."
 
@@ -17,7 +17,7 @@ _UNCONFIGURED = r"configuration file|could not establish a configuration source|
 _NOT_ALLOWED = r"permission denied|not permitted|invalid user id|violates accounting/qos policy|submit\w*limit"
 
 
-class Denied(Blocked):
+class Denied(NotAllowed):
     """Slurm does not let our user do this."""
 
 

@@ -11,7 +11,7 @@ from seatrial.clients.batch import Job, Jobs, JobSpec, Outcome, Status, scripts
 from seatrial.clients.shell import write_file
 from seatrial.clients.slurm import commands
 from seatrial.clients.slurm.parsing import JobRow
-from seatrial.errors import Blocked, Failed, NotApplicable, Transient, Trouble, Unreachable
+from seatrial.errors import DidNotStart, Failed, NotAllowed, NotApplicable, Transient, Trouble, Unreachable
 from seatrial.text import duration
 
 if TYPE_CHECKING:
@@ -29,11 +29,6 @@ class SlurmJobs(Jobs):
         super().__init__(system)
         self.site = system.section
         self.cluster = system.cluster
-
-    @property
-    def patience(self) -> float:
-        """How long a job may wait behind other people's work."""
-        return self._patience()
 
     def submit_array(self, spec: JobSpec, count: int) -> list[Job]:
         """Submit an array of the tasks 0 to `count` - 1, and return the tasks."""
@@ -75,12 +70,8 @@ class SlurmJobs(Jobs):
             for at in lost:
                 if row := silent.get(jobs[at].status.node):
                     reason = f"{jobs[at]} was sent to {row.name}, which is {row.unusable}"
-                    results[at] = Failed(reason, hint="Is slurmd running there, and can the controller reach it?")
+                    results[at] = DidNotStart(reason, hint="Is slurmd running there, and can the controller reach it?")
         return results
-
-    def status(self, job: Job) -> Status:
-        """How the job is just now."""
-        return self.system.patiently(lambda: self.look([job])[0])
 
     def granted(self, job: Job) -> JobRow:
         """What Slurm gave a job that has started."""
@@ -125,7 +116,7 @@ class SlurmJobs(Jobs):
         """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
         partition = self.cluster.partitions.get(self.system.scheduler.partition_for(spec) or "")
         if partition and partition.state != "UP":
-            raise Blocked(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
+            raise NotAllowed(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
         return super()._new(spec)
 
     def _order(self, *command: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from seatrial.clients.batch import Job, Node
-from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.errors import Busy, DidNotStart, Trouble
 from seatrial.text import listing
 
 _HOPELESS = {
@@ -28,14 +28,14 @@ def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> T
     reason = job.status.reason
     told = f"{job} did not start within {waited}: it is {job.status}"
     if reason in _HOPELESS:
-        return Failed(told, hint=_HOPELESS[reason])
+        return DidNotStart(told, hint=_HOPELESS[reason])
     if job.status.phase == "held":
-        return Failed(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
+        return DidNotStart(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
     if nodes and all(node.condition == "down" for node in nodes):
-        return Failed(f"{told}, and {listing(map(str, nodes), 4)}")
+        return DidNotStart(f"{told}, and {listing(map(str, nodes), 4)}")
     if not (reason or crowded) and (idle := [node.name for node in nodes if node.usable and node.state == "idle"]):
-        return Failed(
+        return DidNotStart(
             f"{told}, and Slurm gives no reason, with nothing running on {listing(idle, 4)}",
             hint="Is the scheduler running? `sdiag` shows its cycles.",
         )
-    return Blocked(told, hint="It waits behind other work or a limit. Run later, or raise timeouts.pending.")
+    return Busy(told, hint="It waits behind other work or a limit. Run later, or raise timeouts.pending.")

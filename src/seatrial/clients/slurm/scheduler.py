@@ -8,7 +8,7 @@ from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending
 from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
 from seatrial.clients.slurm.parsing import JobRow
-from seatrial.errors import Failed, Transient, Trouble
+from seatrial.errors import DidNotStart, Failed, Transient, Trouble
 from seatrial.profile.slurm import SlurmSection
 
 
@@ -63,7 +63,8 @@ class SlurmScheduler(Scheduler):
             raise Transient(f"sbatch gave no job id for {job}: {result.said}")
         trouble = commands.trouble(result, f"sbatch did not accept {job}")
         if type(trouble) is Failed:
-            trouble.hint = "Check partition, account, qos, gpu_type and submit_args in the profile's slurm section."
+            hint = "Check partition, account, qos, gpu_type and submit_args in the profile's slurm section."
+            raise DidNotStart(trouble.reason, hint=hint)
         raise trouble
 
     def rows(self, jobs: Sequence[Job]) -> list[JobRow]:
