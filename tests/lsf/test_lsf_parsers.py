@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from seatrial.clients.batch.heartbeat import read_beats
 from seatrial.clients.lsf import prose, tables
-from seatrial.errors import Blocked, Failed, Transient, Trouble
+from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Transient, Trouble
 
 JOBS = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME\n"
 HOSTS = "HOST_NAME STATUS JL/U MAX NJOBS RUN SSUSP USUSP RSV\n"
@@ -190,10 +190,10 @@ def test_other_recorded_prose(recorded):
 @pytest.mark.parametrize(
     ("name", "job", "kind"),
     [
-        ("bjobs_p", "8", Blocked),
-        ("bjobs_p_host_closed", "46", Blocked),
-        ("bjobs_p_inactive", "45", Failed),
-        ("bjobs_p_unavail_host", "47", Failed),
+        ("bjobs_p", "8", Busy),
+        ("bjobs_p_host_closed", "46", Busy),
+        ("bjobs_p_inactive", "45", DidNotStart),
+        ("bjobs_p_unavail_host", "47", DidNotStart),
     ],
 )
 def test_waiting_is_a_failure_only_when_nothing_else_is_in_the_way(recorded, name, job, kind):
@@ -216,8 +216,8 @@ def test_any_started_job_is_read_back_and_only_known_states_end_it(number, state
 
 def test_a_scheduler_that_never_looks_at_a_job_fails_only_after_a_full_wait(recorded):
     reason = prose.pending_reasons(recorded("bjobs_p_new").stdout)["8"]
-    assert type(prose.waiting_trouble("job 8", "PEND", reason, "5m")) is Failed
-    assert type(prose.waiting_trouble("job 8", "PEND", reason, "1m", briefly=True)) is Blocked
+    assert type(prose.waiting_trouble("job 8", "PEND", reason, "5m")) is DidNotStart
+    assert type(prose.waiting_trouble("job 8", "PEND", reason, "1m", briefly=True)) is Busy
 
 
 @given(st.integers(1, 255), st.integers(22, 79))

@@ -8,7 +8,7 @@ from seatrial.clients.batch import Job, JobSpec, Node, Status
 from seatrial.clients.shell import Result
 from seatrial.clients.slurm import commands, overlap, pending, scatter
 from seatrial.clients.slurm.parsing import JobRow, NodeRow, Partition
-from seatrial.errors import Blocked, Failed, Transient, Unreachable
+from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Transient, Unreachable
 
 # Two tasks of 45 CPUs and 2 GB per CPU, on a node with 96 CPUs, 256 GB and four GPUs.
 FIRST = JobRow("7", 0, "RUNNING", 0, 0, "gpu-1", 45, "main", 92160, "")
@@ -58,21 +58,21 @@ def test_other_peoples_work_is_no_fault(reason, node, kind):
 @pytest.mark.parametrize(
     ("reason", "node", "kind"),
     [
-        ("Priority", Node("n", "idle", "up"), Blocked),
-        ("AssocGrpGRES", Node("n", "idle", "up"), Blocked),
-        ("ReqNodeNotAvail, UnavailableNodes:n", Node("n", "allocated", "up"), Blocked),
-        ("ReqNodeNotAvail, Reserved for maintenance", Node("n", "maint", "closed"), Blocked),
-        ("ReqNodeNotAvail, UnavailableNodes:n", Node("n", "drained", "down"), Failed),
-        ("", Node("n", "allocated", "up"), Blocked),
-        ("", Node("n", "idle", "up"), Failed),
-        ("PartitionNodeLimit", Node("n", "allocated", "up"), Failed),
+        ("Priority", Node("n", "idle", "up"), Busy),
+        ("AssocGrpGRES", Node("n", "idle", "up"), Busy),
+        ("ReqNodeNotAvail, UnavailableNodes:n", Node("n", "allocated", "up"), Busy),
+        ("ReqNodeNotAvail, Reserved for maintenance", Node("n", "maint", "closed"), Busy),
+        ("ReqNodeNotAvail, UnavailableNodes:n", Node("n", "drained", "down"), DidNotStart),
+        ("", Node("n", "allocated", "up"), Busy),
+        ("", Node("n", "idle", "up"), DidNotStart),
+        ("PartitionNodeLimit", Node("n", "allocated", "up"), DidNotStart),
     ],
 )
 def test_why_a_job_waits(reason, node, kind):
     job = Job(JobSpec("a"), "a", "/w/1", 1, (1, 1), "7", Status("7", "PENDING", "pending", reason=reason))
     trouble = pending.explain(job, [node], "5m", crowded=False)
     assert type(trouble) is kind
-    assert reason or type(pending.explain(job, [node], "5m", crowded=True)) is Blocked
+    assert reason or type(pending.explain(job, [node], "5m", crowded=True)) is Busy
     assert reason in trouble.reason
 
 

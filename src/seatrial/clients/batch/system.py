@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, TypeVar
 
-from seatrial import naming, waiting
+from seatrial import cleanup, waiting
 from seatrial.clients.batch.folders import Folders
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.launcher import BatchLauncher
@@ -98,10 +98,10 @@ class BatchSystem(System):
         finally:
             # Even if a job remains: without its folder it ends as soon as it starts, and a heartbeat stops.
             self.patiently(lambda: self.folders.remove([thing for thing in things if thing.kind == "folder"]))
+        cleanup.refuse_others(things, "job", "folder")
 
     def leftovers(self) -> list[Thing]:
-        names = dict.fromkeys(status.name for status in self.patiently(self.scheduler.unfinished))
-        jobs = [Thing(self.name, "job", name) for name in names if naming.read_name(name)]
+        jobs = self.folders.jobs_among(self.patiently(self.scheduler.unfinished), self.scheduler.details)
         return jobs + self.patiently(self.folders.existing)
 
     def examine(self) -> Iterator[Finding]:
