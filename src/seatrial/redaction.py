@@ -1,46 +1,149 @@
-"""Keeps secrets out of everything that seatrial prints or stores."""
+"""Keeps secrets out of everything that seatrial prints or stores. docs/secrets.md gives the rules."""
 
-import base64
-import json
+import dataclasses
+import os
 import re
-from urllib.parse import quote
+import threading
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any, TypeVar, cast, get_args
+
+from seatrial import records, secret_rules
+from seatrial.secret_forms import SHORTEST as SHORTEST
+from seatrial.secret_forms import Finder, forms_of
+
+T = TypeVar("T")
 
 MASK = "***"
-SHORTEST = 4  # masking anything shorter would shred ordinary text
 SECRET_NAME = re.compile(r"token|secret|passw|credential|authorization|cookie|(?:^|[_-])(?:api)?key$", re.IGNORECASE)
 
-_SHAPES = [
-    re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)"),
-    re.compile(r"(\bBearer )[\w.~+/=-]{16,}"),
-    re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[A-Za-z0-9+/=\s\\]+"),
-]
+# To mask one of these would spoil every report, and show by the gaps what the secret is.
+_OUR_WORDS = {
+    *(word for kind in (records.Outcome, records.Verdict, records.Standing) for word in get_args(kind)),
+    *("seatrial", "pytest", "test", "check", "node", "nodes", "site", "queue", "kubernetes", "slurm", "machines"),
+    *("true", "false", "null", "none"),
+}
+_OUR_FIELDS = {"run", "system", "seatrial", "markers", "calls"}
+
 _known: frozenset[str] = frozenset()
+_suspected: frozenset[str] = frozenset()
+_environment: object = None
+_lock = threading.RLock()
 
 
 def register(secret: str) -> None:
-    """Mask `secret` from now on, also where it is URL-quoted, JSON-escaped or base64-encoded."""
-    global _known
-    secret = secret.strip()
-    if len(secret) >= SHORTEST:
-        raw = secret.encode(errors="replace")
-        _known |= {secret, quote(raw, safe=""), json.dumps(secret)[1:-1], base64.b64encode(raw).decode()}
+    """Mask `secret` from now on: also encoded, escaped or cut. A local scheduler gets no variable that holds it."""
+    adopt(_forms(secret))
 
 
 def known() -> frozenset[str]:
-    """Every masked string, for handing to another process of the run."""
+    """Every registered string, for handing to another process of the run."""
     return _known
 
 
 def adopt(secrets: frozenset[str]) -> None:
-    """Take over what another process of the run masks."""
+    """Take over what another process of the run has registered."""
     global _known
-    _known |= secrets
+    with _lock:
+        if not secrets <= _known:
+            _known |= secrets
+
+
+def suspect(values: Iterable[str]) -> None:
+    """Mask `values` as `register` does, but still give the variables that hold them to the commands that we run."""
+    adopt_suspected(frozenset(form for value in values for form in _forms(value)))
+
+
+def suspected() -> frozenset[str]:
+    """Every suspected string, for handing to another process of the run."""
+    _read_environment()
+    return _suspected
+
+
+def adopt_suspected(secrets: frozenset[str]) -> None:
+    global _suspected
+    with _lock:
+        if not secrets <= _suspected:
+            _suspected |= secrets
+
+
+def suspect_arguments(words: Iterable[str]) -> None:
+    """Mask the secrets on a command line, before any error can repeat it. A mistyped `--set` holds one too."""
+    before = ""
+    for word in words:
+        key, value = [*re.split(r"\s*[=:]\s*", word.removeprefix("--set="), maxsplit=1), ""][:2]
+        name = key.rpartition(".")[2]
+        if secret_rules.is_secret(name, value) and not value.startswith(("${", ":")):
+            suspect([value, value.strip("'\""), value.rstrip("=")])
+        elif secret_rules.is_secret(before, word) and not word.startswith("-"):
+            suspect([word])
+        suspect(secret_rules.in_command(word))
+        before = name if not value and (key.startswith("--") or before == "--set") else ""
 
 
 def redact(text: str) -> str:
-    """`text` without registered secrets, passwords in URLs, bearer tokens and private keys."""
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    for shape in _SHAPES:
-        text = shape.sub(rf"\1{MASK}", text)
-    return text
+    """`text` with `***` in place of each secret."""
+    if len(text) < SHORTEST:
+        return text
+    spans = sorted([*_finder(_known, suspected()).spans(text), *secret_rules.in_output(text)])
+    parts, done = list[str](), 0
+    for start, end in spans:
+        if start < end and end > done:
+            if start > done or not parts:
+                parts += [text[done:start], MASK]
+            done = end
+    return "".join(parts) + text[done:] if parts else text
+
+
+def redact_record(record: T) -> T:
+    """Redact every text in a record, in place, and return it. Outcomes, keys and the like are ours, and stay.
+
+    A secret may become known after text that holds it was recorded, or in another process.
+    """
+    clean = cache(redact)
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, str):
+            return clean(value)
+        if isinstance(value, list):
+            return [walk(item) for item in value]
+        if isinstance(value, dict):
+            return {walk(key): walk(item) for key, item in value.items()}
+        for name in _free_fields(cast("Any", type(value))):
+            if name == "id" and isinstance(value, records.CheckRecord):
+                check, bracket, parameters = value.id.partition("[")
+                value.id = check + bracket + clean(parameters)
+            elif item := getattr(value, name):
+                object.__setattr__(value, name, walk(item))
+        return value
+
+    return cast("T", walk(record))
+
+
+@cache
+def _free_fields(kind: type) -> list[str]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in fields if field.name not in _OUR_FIELDS and "Literal" not in str(field.type)]
+
+
+@lru_cache(maxsize=1024)
+def _forms(secret: str) -> frozenset[str]:
+    secret = secret.strip()
+    worth_it = len(secret) >= SHORTEST and secret.lower() not in _OUR_WORDS and secret.strip("*")
+    return frozenset(forms_of(secret) if worth_it else ())
+
+
+@lru_cache(maxsize=1)
+def _finder(registered: frozenset[str], others: frozenset[str]) -> Finder:
+    return Finder(registered | others)
+
+
+def _read_environment() -> None:
+    """A site's conftest.py or check may set a variable at any time. The undecoded table is quick to compare."""
+    global _environment
+    if (table := getattr(os.environ, "_data", os.environ)) != _environment:
+        table = dict(table)
+        for name, value in ((os.fsdecode(name), os.fsdecode(value).strip()) for name, value in table.items()):
+            suspect([value] if secret_rules.is_secret(name, value) else [])
+            suspect(secret_rules.in_urls(value))
+        _environment = table

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from seatrial.redaction import redact
 
+_MARGIN = 16_000  # beyond a cut, enough to see the whole of a secret that spans it
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -16,6 +17,16 @@ def printable(text: str, limit: int = 4000) -> str:
         half = limit // 2
         text = f"{text[:half]}\n[... {len(text) - 2 * half:,} of {len(text):,} characters cut ...]\n{text[-half:]}"
     return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def first(text: str, limit: int) -> str:
+    """The start of `text`, for a message. Unlike a slice, it cannot leave part of a secret unmasked."""
+    return redact(text[: limit + _MARGIN])[:limit]
+
+
+def last(text: str, limit: int) -> str:
+    """The end of `text`, as `first` gives its start."""
+    return redact(text[-limit - _MARGIN :])[-limit:]
 
 
 def plural(count: float, noun: str) -> str:

@@ -4,15 +4,17 @@ Only the chosen command's module is imported, so that `--help` is instant.
 """
 
 import argparse
+import contextlib
 import importlib
 import io
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from seatrial import __version__
+from seatrial import __version__, output, redaction
 from seatrial.errors import BadInput, Blocked, Trouble
-from seatrial.redaction import redact
+from seatrial.text import printable
 
 COMMANDS = {
     "run": "run the checks against a site; takes pytest's arguments too",
@@ -26,7 +28,12 @@ COMMANDS = {
     "schema": "print the JSON Schema for profiles",
     "lab": "start, stop, break and mend the local cluster",
 }
+INTERNAL_ERROR = 3
 USAGE_ERROR = 4
+_FOLDERS = (
+    "Check that this folder, the output, $XDG_STATE_HOME (by default ~/.local/state) and $TMPDIR exist, "
+    "can be written, and have room."
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +51,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a cluster's text must not break an ASCII terminal
     words = list(sys.argv[1:] if argv is None else argv)
+    redaction.suspect_arguments(words)
+    output.guard_terminal()
+    try:
+        status = _run(words)
+        if sys.stdout:
+            sys.stdout.flush()
+    except Trouble as trouble:
+        status = USAGE_ERROR if isinstance(trouble, BadInput) else 2 if isinstance(trouble, Blocked) else 1
+        _complain(trouble.reason, trouble.hint)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        sys.stdout = sys.stderr  # nothing more can be flushed to the reader that left
+        return 141
+    except OSError as error:
+        status = USAGE_ERROR
+        what = f"cannot use {error.filename}" if error.filename else "cannot read or write a file"
+        _complain(f"{what}: {error.strerror or error}", _FOLDERS)
+    except Exception as error:
+        status = INTERNAL_ERROR
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        _complain(
+            f"internal error: {type(error).__name__}: {error} ({place.filename}:{place.lineno})",
+            "This says nothing about the cluster. Please report it, with the command and its input.",
+        )
+    return status
+
+
+def _run(words: list[str]) -> int:
     parser = _Parser(prog="seatrial", description="Acceptance checks for GPU clusters.")
     parser.add_argument("--version", action="version", version=f"seatrial {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -55,13 +91,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if extra and "pytest_arguments" not in args:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     args.pytest_arguments = extra
+    return int(importlib.import_module(f"{__name__}.{args.command}").main(args))
+
+
+def _complain(reason: str, hint: str) -> None:
     try:
-        return int(importlib.import_module(f"{__name__}.{args.command}").main(args))
-    except Trouble as trouble:
-        print(redact(f"seatrial: {trouble.reason}\n{trouble.hint}".strip()), file=sys.stderr)
-        return USAGE_ERROR if isinstance(trouble, BadInput) else 2 if isinstance(trouble, Blocked) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        sys.stdout = sys.stderr  # nothing more can be flushed to the reader that left
-        return 141
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        sys.stdout = sys.stderr  # or else Python fails on it again as it ends, with an exit code of its own
+    with contextlib.suppress(OSError):
+        print(f"seatrial: {printable(reason, 20_000)}\n{printable(hint)}".strip(), file=sys.stderr)

@@ -12,7 +12,7 @@ from seatrial.clients.shell.framing import Environment, Frame
 from seatrial.clients.shell.quoting import Command, line
 from seatrial.clients.shell.routes import route_to
 from seatrial.errors import Transient, Unreachable
-from seatrial.text import duration, printable
+from seatrial.text import duration, first, last, printable
 
 AT_ONCE = 8  # sshd allows ten sessions on a connection unless told otherwise
 GRACE = 2.0  # for the far end's own deadline to be reported, before ours
@@ -100,7 +100,7 @@ class Shell:
         if len(reply.finished) == len(lines):
             return [Result(text, *parts) for text, parts in zip(lines, reply.finished, strict=True)]
 
-        what = what or lines[len(reply.finished)].strip().partition(" ")[0][:40]
+        what = what or first(lines[len(reply.finished)].strip(), 40).partition(" ")[0]
         said = f" (it said: {words})" if (words := _brief(reply.last_words)) else ""
         if ended.status is None:
             self._route.close()  # the far end missed its own deadline too, so the connection may be dead
@@ -127,5 +127,5 @@ class Shell:
 
 
 def _brief(text: str) -> str:
-    lines = [line.strip() for line in text[-4000:].splitlines() if line.strip() not in ("", "Killed")]
+    lines = [line.strip() for line in last(text, 4000).splitlines() if line.strip() not in ("", "Killed")]
     return printable("; ".join(list(dict.fromkeys(lines))[-4:]), 600)
