@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from seatrial import verdict
 from seatrial.records import CheckRecord, Measurement, RunRecord, SystemInfo
-from seatrial.systems import TITLES
+from seatrial.registry import TITLES
 from seatrial.text import listing, plural
 
 RUN_ENTRY = "seatrial::test_run_is_conclusive"

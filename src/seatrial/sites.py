@@ -72,6 +72,7 @@ class Site:
             yield self.profile
             return
         from seatrial.lab import visiting
+        from seatrial.lab.part import PARTS
 
-        with visiting.visit(systems, console, notify) as data:
+        with visiting.visit([name for name in systems if name in PARTS], console, notify) as data:
             yield parse_profile(data, self.settings, source="the lab's profile")

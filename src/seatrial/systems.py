@@ -1,35 +1,31 @@
 """What the core asks of each system, and how it finds the client that answers."""
 
-import importlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from seatrial.errors import NotApplicable
+from seatrial import registry
+from seatrial.errors import BadInput, NotApplicable
+from seatrial.launcher import Launcher
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
+from seatrial.registry import TITLES as TITLES
+from seatrial.run import Run
 from seatrial.text import printable
 
-if TYPE_CHECKING:
-    from seatrial.launcher import Launcher
-    from seatrial.run import Run
-
-# A system's name is also its marker, its profile section, its folder in suites/ and its package in clients/.
-TITLES = {
-    "ray": "Ray",
-    "queue": "MLumina queue",
-    "kubernetes": "Kubernetes",
-    "kai": "KAI Scheduler",
-    "lsf": "LSF",
-    "slurm": "Slurm",
-}
+_connecting: "ContextVar[Systems | None]" = ContextVar("connecting", default=None)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One line of `seatrial doctor`. Anything but `ok` comes with a remedy."""
+    """One line of `seatrial doctor`. Anything but `ok` comes with a remedy.
+
+    Example:
+        yield Finding("problem", "the queue gpu is closed", "Open it, or set pbs.queue.")
+    """
 
     level: Literal["ok", "warning", "problem"]
     text: str
@@ -37,12 +33,30 @@ class Finding:
 
 
 class System(ABC):
-    """A system as a whole, one per process. `seatrial.clients.NAME.system.connect(run)` makes it, without I/O."""
+    """A process's connection to a whole system. Making one contacts nothing.
+
+    Example:
+        class Pbs(System):
+            name = "pbs"
+
+            def preflight(self):
+                return SystemInfo(version=self.ask_for_version())
+
+    Attributes:
+        name: as in its `SystemEntry`.
+        run: the run that it serves.
+        systems: the other systems. `self.systems["kubernetes"]` is this process's one connection to Kubernetes;
+            use it, and do not close it.
+    """
 
     name: str
+    _owns_systems = False
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
+        shared = _connecting.get()
+        self.systems = shared if shared and shared.run is run else Systems(run)
+        self._owns_systems = self.systems is not shared  # it was made by hand
 
     @abstractmethod
     def preflight(self) -> SystemInfo:
@@ -73,7 +87,7 @@ class System(ABC):
         """Systems that schedule the same cards share a pool."""
         return self.name
 
-    def launcher(self) -> "Launcher":
+    def launcher(self) -> Launcher:
         """A new launcher for one check's workloads. Contacts nothing."""
         raise NotApplicable(f"{self.name} cannot run a Workload")
 
@@ -82,13 +96,23 @@ class System(ABC):
         return []
 
     def close(self) -> None:
-        """End connections, threads and child processes."""
+        """End connections, threads and child processes. An override calls `super().close()` last."""
+        if self._owns_systems:
+            self.systems.close()
 
 
 class Systems:
-    """The systems of a run, each connected when first asked for."""
+    """The systems of a run, each connected when first asked for. The `systems` fixture gives it.
 
-    def __init__(self, run: "Run") -> None:
+    Example:
+        free = systems["slurm"].free_gpus()
+
+    Raises:
+        NotApplicable: the profile has no section for the system that is asked for.
+        BadInput: no such system is installed.
+    """
+
+    def __init__(self, run: Run) -> None:
         self.run = run
         self._connected: dict[str, System] = {}
         self._lock = threading.RLock()
@@ -96,8 +120,21 @@ class Systems:
     def __getitem__(self, name: str) -> System:
         with self._lock:
             if name not in self._connected:
-                self._connected[name] = importlib.import_module(f"seatrial.clients.{name}.system").connect(self.run)
+                self._connected[name] = self._connect(name)
             return self._connected[name]
+
+    def _connect(self, name: str) -> System:
+        if name not in TITLES:
+            raise BadInput(f"there is no system {name}", hint="Install the package that adds it.")
+        if not self.run.profile.section(name):
+            raise NotApplicable(f"the profile has no {name} section")
+        token = _connecting.set(self)
+        try:
+            with registry.blamed_on_plugin(name):
+                system: System = registry.load(registry.entries()[name].client)(self.run)
+            return system
+        finally:
+            _connecting.reset(token)
 
     def preflight(self, name: str) -> SystemInfo:
         """The system's preflight, made once for the whole run."""

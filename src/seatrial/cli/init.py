@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from seatrial import redaction, waiting
+from seatrial import redaction, registry, waiting
 from seatrial.cli.connecting import connected
 from seatrial.clients.gpus import site as gpus
 from seatrial.errors import BadInput, Failed, Trouble
@@ -20,30 +21,26 @@ from seatrial.systems import TITLES, Systems
 from seatrial.text import printable
 
 SCHEMA_FILE = "profile.schema.json"
-OPTIONS = {
-    "--ray-dashboard": ("ray.dashboard", "URL"),
-    "--ray-client": ("ray.client", "URL"),
-    "--ray-token-file": ("ray.token_file", "FILE"),
-    "--queue": ("queue.url", "URL"),
-    "--queue-token-file": ("queue.token_file", "FILE"),
-    "--kubeconfig": ("kubernetes.kubeconfig", "FILE"),
-    "--context": ("kubernetes.context", "NAME"),
-    "--image": ("kubernetes.image", "IMAGE"),
-    "--lsf-host": ("lsf.host", "HOST"),
-    "--lsf-profile": ("lsf.profile", "PATH"),
-    "--slurm-host": ("slurm.host", "HOST"),
-    "--slurm-profile": ("slurm.profile", "PATH"),
-}
+
+
+def _options(entries: Iterable[registry.SystemEntry]) -> dict[str, tuple[str, str]]:
+    return {flag: (f"{e.name}.{key}", word) for e in entries for flag, (key, word) in e.options.items()}
+
+
+OPTIONS = _options(registry.BUILT_IN)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    entries = registry.entries().values()
     parser.add_argument("name", nargs="?", default="site", help="the site's name (default: %(default)s)")
-    for option, (key, kind) in OPTIONS.items():
+    for option, (key, kind) in _options(entries).items():
         parser.add_argument(option, dest=key, metavar=kind, help=f"sets {key}")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set any other profile key")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: profiles/NAME.yaml; - for standard output")
     parser.add_argument("--force", action="store_true", help="replace the file if it exists")
-    parser.epilog = "KAI is looked for on the Kubernetes cluster. $RAY_AUTH_TOKEN is used if set, and never written."
+    notes = [f"{e.title} is looked for on {' and '.join(TITLES[n] for n in e.needs)}." for e in entries if e.detected]
+    notes += [f"${e.token_variable} is used if set, and never written." for e in entries if e.token_variable]
+    parser.epilog = " ".join(notes)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -51,10 +48,11 @@ def main(args: argparse.Namespace) -> int:
     if args.output != "-" and path.exists() and not args.force:
         raise BadInput(f"{path} exists", hint="Give another name, --output, or --force.")
     given = _given(args)
-    guess_kai = "kubernetes" in given and "kai" not in given
-    trial = parse_profile(merge({"kai": {}} if guess_kai else {}, given), source="the command line")
+    named = {name for name, section in given.items() if section != "false"}
+    guessed = {e.name for e in registry.entries().values() if e.detected and set(e.needs) <= named} - set(given)
+    trial = parse_profile(merge({name: {} for name in guessed}, given), source="the command line")
     with connected(trial) as systems:
-        found = _survey(systems, optional={"kai"} if guess_kai else set())
+        found = _survey(systems, optional=guessed)
     data = merge(escaped(found), _anchored(given, trial))
     text = commented_yaml(data)
     parse_profile(data, source="the surveyed profile")
@@ -75,15 +73,17 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _given(args: argparse.Namespace) -> dict[str, Any]:
-    settings = [f"{key}={vars(args)[key]}" for key, _ in OPTIONS.values() if vars(args)[key] is not None]
+    entries = registry.entries().values()
+    settings = [f"{key}={vars(args)[key]}" for key, _ in _options(entries).values() if vars(args).get(key) is not None]
     data: dict[str, Any] = {"name": args.name}
     for setting in (*settings, *args.set):
         data = merge(data, read_setting(setting))
     if not set(data) & set(TITLES):
         raise BadInput("no system is named", hint="For example: seatrial init staging --kubeconfig FILE --context NAME")
-    ray = data.get("ray")
-    if isinstance(ray, dict) and os.environ.get("RAY_AUTH_TOKEN") and not {"token", "token_file"} & set(ray):
-        data = merge(data, read_setting("ray.token=${RAY_AUTH_TOKEN}"))
+    for entry in (entry for entry in entries if os.environ.get(entry.token_variable)):
+        section = data.get(entry.name)
+        if isinstance(section, dict) and not {"token", "token_file"} & set(section):
+            data = merge(data, read_setting(f"{entry.name}.token=${{{entry.token_variable}}}"))
     return data
 
 

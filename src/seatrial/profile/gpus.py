@@ -2,15 +2,16 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from seatrial import registry
 from seatrial.profile.batch import Host
 from seatrial.profile.fields import Duration, Section, SystemSection, Word
 
-Scheduler = Literal["kubernetes", "lsf", "slurm"]
-SCHEDULERS: tuple[Scheduler, ...] = get_args(Scheduler)
+SCHEDULERS = tuple(entry.name for entry in registry.BUILT_IN if entry.fleet)
+"""seatrial's own. `registry.swept()` has those of plugins too."""
 
 _MIB = {"": 1.0, "mi": 1.0, "mib": 1.0, "gi": 1024.0, "gib": 1024.0}
 
@@ -48,6 +49,17 @@ def _ssh_template(template: str) -> str:
     return template
 
 
+def _swept(system: str) -> str:
+    if system not in registry.swept():
+        raise ValueError(f"expected one of {', '.join(registry.swept())}")
+    return system
+
+
+def _list_the_schedulers(schema: dict[str, Any]) -> None:
+    schema["enum"] = registry.swept()
+
+
+Scheduler = Annotated[str, AfterValidator(_swept), Field(json_schema_extra=_list_the_schedulers)]
 Patterns = Annotated[
     list[Word],
     Field(min_length=1),

@@ -2,10 +2,12 @@
 
 from datetime import date
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
+from seatrial import registry
 from seatrial.profile.fields import Duration, Section, SystemSection, Word
 from seatrial.profile.gpus import GpusSection
 from seatrial.profile.kai import KaiSection
@@ -14,7 +16,7 @@ from seatrial.profile.lsf import LsfSection
 from seatrial.profile.queue import QueueSection
 from seatrial.profile.ray import RaySection
 from seatrial.profile.slurm import SlurmSection
-from seatrial.systems import TITLES
+from seatrial.registry import TITLES
 
 
 class Timeouts(Section):
@@ -127,8 +129,12 @@ class Profile(Section):
 
     @model_validator(mode="after")
     def _systems_are_complete(self) -> "Profile":
-        if self.kai and not self.kubernetes:
-            raise ValueError("kai needs a kubernetes section with kubeconfig and context")
+        entries = registry.entries()
+        for name, need in ((system, need) for system in self.systems for need in entries[system].needs):
+            if not self.section(need):
+                fields = registry.load(entries[need].section).model_fields
+                keys = " and ".join(key for key, field in fields.items() if field.is_required())
+                raise ValueError(f"{name} needs a {need} section" + (f" with {keys}" if keys else ""))
         if not self.systems:
             raise ValueError(f"no system is declared; add one of {', '.join(TITLES)}")
         return self
@@ -139,5 +145,30 @@ class Profile(Section):
         return [name for name in TITLES if self.section(name)]
 
     def section(self, system: str) -> SystemSection | None:
-        section: SystemSection | None = getattr(self, system)
+        """The section of the system of that name, or None if the profile does not declare the system."""
+        section: SystemSection | None = getattr(self, system, None) if system in TITLES else getattr(self, system)
         return section
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Profiles travel to pytest's workers, and the class that `full_model` makes has no name to be imported by.
+        return _blank, (type(self) if type(self) is not full_model() else None,), self.__getstate__()
+
+
+@cache
+def full_model() -> type[Profile]:
+    """`Profile`, with a section for each system that it does not spell out for type checkers."""
+    fields: dict[str, Any] = {}
+    for name, entry in registry.entries().items():
+        with registry.blamed_on_plugin(name):
+            section = registry.load(entry.section)
+            if not (isinstance(section, type) and issubclass(section, SystemSection)):
+                raise ValueError("its section is not a subclass of seatrial.SystemSection")
+            if name not in Profile.model_fields and not hasattr(Profile, name):
+                fields[name] = (section | None, Field(default=None, description=section.__doc__ or f"{entry.title}."))
+            elif entry not in registry.BUILT_IN:
+                raise ValueError("a profile uses that name for something else")
+    return create_model("Profile", __base__=Profile, __doc__=Profile.__doc__, **fields) if fields else Profile
+
+
+def _blank(model: type[Profile] | None) -> Profile:
+    return object.__new__(model or full_model())

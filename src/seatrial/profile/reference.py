@@ -9,8 +9,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from seatrial.profile.mistakes import sections_in
-from seatrial.profile.model import Profile
-from seatrial.systems import TITLES
+from seatrial.profile.model import full_model
+from seatrial.registry import TITLES
 from seatrial.text import duration
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
@@ -18,7 +18,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 def json_schema() -> dict[str, Any]:
     """Describes one file. Nothing is required in it, since any key may be inherited through `extends`."""
-    schema = Profile.model_json_schema()
+    schema = full_model().model_json_schema()
     for section in (schema, *schema["$defs"].values()):
         section.pop("required", None)
         for name, field in section.get("properties", {}).items():
@@ -36,7 +36,7 @@ def json_schema() -> dict[str, Any]:
 
 def markdown() -> str:
     """A table for each section."""
-    return "\n".join(_tables(Profile, "", {}))
+    return "\n".join(_tables(full_model(), "", {}))
 
 
 def _tables(section: type[BaseModel], path: str, seen: dict[type[BaseModel], str]) -> Iterator[str]:
@@ -49,7 +49,7 @@ def _tables(section: type[BaseModel], path: str, seen: dict[type[BaseModel], str
     properties = section.model_json_schema()["properties"]
     for name, field in section.model_fields.items():
         meaning = " ".join((field.description or "").split()).replace("|", "\\|")
-        default = "" if (section, name) == (Profile, "name") else _default(field, properties[name])
+        default = "" if (path, name) == ("", "name") else _default(field, properties[name])
         yield f"| `{name}` | {default} | {meaning} |"
     yield ""
     for name, field in section.model_fields.items():

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 
 from seatrial.profile.fields import typed
 from seatrial.profile.mistakes import sections_in
-from seatrial.profile.model import Profile
+from seatrial.profile.model import full_model
 
 WIDTH = 110
 
 
 def commented_yaml(data: dict[str, Any]) -> str:
-    return "\n".join(_lines(typed(data), Profile, "")).strip() + "\n"
+    return "\n".join(_lines(typed(data), full_model(), "")).strip() + "\n"
 
 
 def _lines(data: dict[str, Any], section: type[BaseModel], indent: str) -> Iterator[str]:
