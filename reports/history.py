@@ -5,7 +5,7 @@ damaged file costs no other.
 """
 
 import hashlib
-import json
+import os
 import re
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -14,8 +14,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from seatrial import reading, verdict
 from seatrial.files import write_atomically
-from seatrial.records import SCHEMA, CheckRecord, NodeResult, RunRecord
+from seatrial.records import CheckRecord, NodeResult, RunRecord
 from seatrial.reports import fleet
 from seatrial.text import printable
 
@@ -23,6 +24,7 @@ FOLDER = "history"
 RECENT = 30  # runs that are always kept
 MOST = 60  # with older ones that are still the last to have tried or proven something
 
+_FILE_NAME = re.compile(r"\d{8}T\d{6}Z-.+\.json")
 _RUN = TypeAdapter(RunRecord)
 Notify = Callable[[str], object]
 
@@ -30,7 +32,7 @@ Notify = Callable[[str], object]
 def site_folder(reports: Path, site: str) -> Path:
     name = re.sub(r"[^a-z0-9_-]+", "-", site.lower())[:40]
     if name != site or not site:
-        name += "." + hashlib.sha256(site.encode()).hexdigest()[:8]
+        name += "." + hashlib.sha256(site.encode(errors="backslashreplace")).hexdigest()[:8]
     return reports / FOLDER / name
 
 
@@ -47,9 +49,10 @@ def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         slim = replace(run, checks=[_slim(check) for check in run.checks])
-        write_atomically(file, json.dumps(_RUN.dump_python(slim, exclude_defaults=True), separators=(",", ":")))
+        write_atomically(file, verdict.as_json(_RUN.dump_python(slim, exclude_defaults=True), separators=(",", ":")))
         for path in _needless({**stored, file: slim}):
-            path.unlink(missing_ok=True)
+            if _FILE_NAME.fullmatch(path.name):  # a verdict that someone put here by hand stays
+                path.unlink(missing_ok=True)
     except OSError as error:
         notify(printable(f"The history in {folder} could not be updated: {error.strerror}."))
     return _earlier(run, stored)
@@ -77,16 +80,13 @@ def _read(folder: Path, notify: Notify, *, set_aside: bool) -> dict[Path, RunRec
     runs, newer = {}, 0
     for path in sorted(folder.glob("*.json")):
         try:
-            data = json.loads(path.read_bytes())
-            if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
-                newer += 1
-            else:
-                runs[path] = _RUN.validate_python(data)
-        except FileNotFoundError:
-            continue  # another run has just dropped it
-        except OSError as error:
-            notify(printable(f"The history file {path.name} could not be read: {error.strerror}."))
-        except (ValueError, RecursionError):
+            runs[path] = verdict.load(path)
+        except verdict.Newer:
+            newer += 1
+        except reading.NotRead as error:
+            if os.path.lexists(path):  # else another run has just dropped it
+                notify(printable(f"The history file {path.name} could not be read: {error.cause}."))
+        except reading.Malformed:
             fate = "left out"
             if set_aside and _rename(path, path.with_suffix(".damaged")):
                 fate = f"set aside as {path.stem}.damaged"

@@ -24,6 +24,14 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
+class NotRead(BadInput):
+    """The file could not be read, or not within its limits. `cause` says why, without the file's name."""
+
+    def __init__(self, reason: str, cause: str = "") -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
 class Malformed(BadInput):
     """The file could be read, and holds something other than what was expected."""
 
@@ -32,7 +40,7 @@ def read_bytes(path: Path, *, limit: int, what: str) -> bytes:
     """The content of a file, a pipe or a device. `what` is a noun for messages, such as "profile".
 
     Raises:
-        BadInput: it cannot be read, holds more than `limit` bytes, or is a pipe that nothing writes to.
+        NotRead: it cannot be read, holds more than `limit` bytes, or is a pipe that nothing writes to.
     """
     return b"".join(_chunks(path, limit, what))
 
@@ -44,7 +52,7 @@ def read_json(path: Path, *, limit: int, what: str, keys: tuple[str, ...] = ()) 
 
     Raises:
         Malformed: it is not JSON, or has more nesting or values than `DEEPEST` and `MOST_VALUES`.
-        BadInput: as `read_bytes`.
+        NotRead: as `read_bytes`.
     """
     chunks = _chunks(path, limit, what)
     head = next(chunks, b"")
@@ -100,7 +108,7 @@ class _Shape:
 def _chunks(path: Path, limit: int, what: str) -> Iterator[bytes]:
     """The content in pieces, all but the last of `_CHUNK` bytes."""
     size = f"{limit // 2**20} MiB" if limit % 2**20 == 0 else f"{limit / 1e6:g} MB"
-    too_large = BadInput(f"{path} is over {size}, too large for a {what}")
+    too_large = NotRead(f"{path} is over {size}, too large for a {what}", f"it is larger than {size}")
     try:
         with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if os.fstat(file.fileno()).st_size > limit:
@@ -116,7 +124,8 @@ def _chunks(path: Path, limit: int, what: str) -> Iterator[bytes]:
             if chunk:
                 yield bytes(chunk)
     except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read the {what} {path}: {getattr(error, 'strerror', None) or error}") from None
+        cause = getattr(error, "strerror", None) or str(error)
+        raise NotRead(f"cannot read the {what} {path}: {cause}", cause) from None
 
 
 def _next_piece(descriptor: int, size: int, began: float, *, first: bool) -> bytes:

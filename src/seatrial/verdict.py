@@ -4,17 +4,28 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
+from seatrial import reading
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
 from seatrial.records import SCHEMA, CheckRecord, Outcome, RunRecord, Verdict
+from seatrial.text import printable
 
 EXIT_CODES: dict[Verdict, int] = {"accepted": 0, "rejected": 1, "inconclusive": 2}
 FILE_NAME = "verdict.json"
+LARGEST_FILE = 512 * 2**20
+
+_TIGHTER = {"float": {"allow_inf_nan": False}, "list": {"fail_fast": True}, "dict": {"fail_fast": True}}
+
+
+class Newer(BadInput):
+    """The file is from a later release, in a format that this one does not read."""
 
 
 def decide(checks: Sequence[CheckRecord], *, whole: bool = True) -> Verdict:
@@ -40,24 +51,56 @@ def tally(checks: Sequence[CheckRecord]) -> dict[Outcome, int]:
 
 
 def save(run: RunRecord, folder: Path) -> None:
-    write_atomically(folder / FILE_NAME, json.dumps(asdict(run), indent=1, ensure_ascii=False) + "\n")
+    text = as_json(asdict(run), indent=1, ensure_ascii=False) + "\n"
+    write_atomically(folder / FILE_NAME, text.encode(errors="backslashreplace"))  # a lone surrogate, as JSON spells it
+
+
+def as_json(run: dict[str, Any], **layout: Any) -> str:
+    """A run as strict JSON. A measurement that is NaN or infinite is left out, and any other such number is null."""
+    try:
+        return json.dumps(run, allow_nan=False, **layout)
+    except ValueError:
+        return json.dumps(_measured(json.loads(json.dumps(run), parse_constant=lambda _: None)), **layout)
 
 
 def load(path: Path) -> RunRecord:
-    """Read a `verdict.json`, or the one in a report folder."""
+    """Read a `verdict.json`, the one in a report folder, or a file of the history.
+
+    Raises:
+        BadInput: it cannot be read, is beyond the limits, is not a verdict, or is from a newer seatrial.
+    """
     file = path / FILE_NAME if path.is_dir() else path
+    data = reading.read_json(file, limit=LARGEST_FILE, what="seatrial verdict", keys=("schema", "checks"))
+    if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
+        raise Newer(f"{file} has schema {data['schema']}; this seatrial reads {SCHEMA}", hint="Upgrade seatrial.")
     try:
-        data = json.loads(file.read_bytes())
-        if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
-            raise BadInput(
-                f"{file} has schema {data['schema']}; this seatrial reads {SCHEMA}", hint="Upgrade seatrial."
-            )
-        return TypeAdapter(RunRecord).validate_python(data)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+        run: RunRecord = _validator().validate_python(_measured(data))
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "top level"
-        raise BadInput(f"{file} is not a seatrial verdict: {where}: {first['msg']}") from None
-    except ValueError as error:
-        raise BadInput(f"{file} is not JSON: {error}") from None
+        where = printable(".".join(map(str, first["loc"])), 200) or "top level"
+        raise reading.Malformed(f"{file} is not a seatrial verdict: {where}: {first['msg']}") from None
+    return run
+
+
+def _measured(run: Any) -> Any:
+    """`run` without the measurements that have no value. The first release wrote NaN and Infinity there."""
+    checks = run.get("checks") if isinstance(run, dict) else None
+    for check in checks if isinstance(checks, list) else []:
+        match check:
+            case {"measurements": list(every)}:
+                check["measurements"] = [m for m in every if not (isinstance(m, dict) and m.get("value", 0) is None)]
+    return run
+
+
+@cache
+def _validator() -> SchemaValidator:
+    """It takes no "NaN" for a number, and stops at a list's first mistake: millions of them would fill the memory."""
+
+    def tightened(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return [tightened(part) for part in schema]
+        if not isinstance(schema, dict):
+            return schema
+        return {key: tightened(part) for key, part in schema.items()} | _TIGHTER.get(str(schema.get("type")), {})
+
+    return SchemaValidator(tightened(TypeAdapter(RunRecord).core_schema))

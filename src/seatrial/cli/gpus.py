@@ -8,6 +8,7 @@ from pathlib import Path
 from seatrial.clients.gpus import health
 from seatrial.clients.gpus.reading import Reading, Unreadable, decode, read_all
 from seatrial.errors import BadInput
+from seatrial.reading import NotRead, read_bytes
 from seatrial.records import Standing
 from seatrial.text import plural, printable
 
@@ -71,14 +72,7 @@ def _judge(reading: Reading, limits: health.Limits, count: int | None) -> Iterat
 
 
 def _read(name: str) -> list[Reading]:
-    try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {name}: {error.strerror}") from None
-    if len(data) > LARGEST_FILE:
-        raise BadInput(f"cannot read {name}: it is larger than {LARGEST_FILE // 2**20} MiB")
-    text = decode(data)
+    text = decode(_bytes(name))
     try:
         return read_all(text)
     except Unreadable as error:
@@ -86,6 +80,21 @@ def _read(name: str) -> list[Reading]:
         if failures:
             return [Reading([], complaints=failures)]
         raise BadInput(f"cannot read {name}: {error}", hint="Save it with `nvidia-smi -q -x > FILE`.") from None
+
+
+def _bytes(name: str) -> bytes:
+    """Standard input has no deadline: its writer may be a job that waits in a queue."""
+    try:
+        if name != "-":
+            return read_bytes(Path(name), limit=LARGEST_FILE, what="report")
+        data = sys.stdin.buffer.read(LARGEST_FILE + 1) if sys.stdin else b""
+    except NotRead as error:
+        raise BadInput(f"cannot read {name}: {error.cause}") from None
+    except OSError as error:
+        raise BadInput(f"cannot read {name}: {error.strerror}") from None
+    if len(data) > LARGEST_FILE:
+        raise BadInput(f"cannot read {name}: it is larger than {LARGEST_FILE // 2**20} MiB")
+    return data
 
 
 def _positive(text: str) -> int:

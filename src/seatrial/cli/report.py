@@ -26,7 +26,12 @@ def main(args: argparse.Namespace) -> int:
     results = reports / folder.ALLURE_RESULTS
     if not any(results.glob("*-result.json")):
         raise BadInput(f"{results} holds no results", hint="Give the whole report folder of a run.")
-    page = allure_tool.build(allure_tool.find(args.allure), results, f"{run.site}: {verdict.headline(run)}")
+    if strange := [path for path in results.rglob("*") if not (path.is_file() or path.is_dir())]:
+        raise BadInput(f"{strange[0]} is not an ordinary file", hint="Remove it; a run writes no such thing.")
+    try:
+        page = allure_tool.build(allure_tool.find(args.allure), results, f"{run.site}: {verdict.headline(run)}"[:500])
+    except OSError as error:
+        raise BadInput(f"cannot build the page from {results}: {error}") from None
     output: Path = args.output or reports / folder.ALLURE_PAGE
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

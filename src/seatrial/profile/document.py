@@ -3,7 +3,7 @@
 Scalars stay text until a field says what they are, so that `no`, `1.10` and `0755` mean what was typed.
 """
 
-import codecs
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +11,13 @@ from typing import Any
 
 import yaml
 
+from seatrial import reading
 from seatrial.errors import BadInput
 
 LARGEST_FILE = 2_000_000
 MOST_VALUES = 100_000
 DEEPEST = 30
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _TAG = "tag:yaml.org,2002:"
 _KNOWN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "map", "seq", "value")}
 _LOOKALIKES = {"\t": "a tab", "\u00a0": "a no-break space", "\u3000": "a wide space"}
@@ -50,13 +45,7 @@ class Text(str):
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read the profile {path}: {error.strerror}") from None
-    if len(raw) > LARGEST_FILE:
-        raise BadInput(f"{path} is over {LARGEST_FILE // 1_000_000} MB, too large for a profile")
+    raw = reading.read_bytes(path, limit=LARGEST_FILE, what="profile")
     document = parse(_decode(raw, path), str(path), path.absolute().parent)
     if document is None:
         raise BadInput(f"{path} is empty", hint="`seatrial init` writes a first profile.")
@@ -68,7 +57,7 @@ def read_document(path: Path) -> dict[str, Any]:
 def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any:
     """Dicts, lists, `Text` and None."""
     try:
-        node = yaml.compose(text, Loader=yaml.SafeLoader)
+        node = yaml.compose(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"{source}:{mark.line + 1}" if mark and numbered else source
@@ -81,15 +70,14 @@ def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any
         raise BadInput(f"{source}: holds a control character", hint="Save it as plain UTF-8 text.") from None
     except RecursionError:
         raise BadInput(f"{source}: is nested too deeply") from None
+    except OverflowError:
+        raise BadInput(f"{source}: holds more than {MOST_VALUES:,} values, more than any profile needs") from None
     return _Builder(source, folder, numbered).build(node, 0) if node else None
 
 
 def _decode(raw: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         number = raw.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{number}: is not UTF-8 or UTF-16 text", hint="Save it as UTF-8.") from None
@@ -102,6 +90,18 @@ def _decode(raw: bytes, path: Path) -> str:
         if line.startswith("```"):
             raise BadInput(f"{path}:{number}: has a Markdown code fence", hint="Remove the lines of backticks.")
     return "\n".join(line.lstrip() if line.lstrip().startswith("#") and "\t" in line else line for line in lines)
+
+
+class _Loader(yaml.SafeLoader):
+    """Gives up as soon as there are too many values, before they fill the memory."""
+
+    _nodes = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self._nodes += 1
+        if self._nodes > 2 * MOST_VALUES + 1:  # each value may have a key
+            raise OverflowError
+        return super().compose_node(parent, index)
 
 
 class _Builder:

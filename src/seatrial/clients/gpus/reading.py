@@ -1,6 +1,6 @@
 """The one reading of `nvidia-smi -q -x`, from a node or from a file."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ from defusedxml.ElementTree import fromstring
 from seatrial.text import printable
 
 OPENING, CLOSING = "<nvidia_smi_log>", "</nvidia_smi_log>"
+MOST_REPORTS = 100_000
+MOST_TAGS = 600_000  # in one report; a card that lists all its clock speeds has a few thousand
 
 _NO_ANSWER = re.compile(
     r"\[?(n/a|not supported|insufficient permissions?|unknown error|requested functionality has been deprecated)?\]?",
@@ -73,13 +75,7 @@ class Reading:
 
 def decode(data: bytes) -> str:
     """Text as people save it: UTF-8, or the UTF-16 of a PowerShell redirection, with or without a byte order mark."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    for encoding in ("utf-16-le", "utf-16-be"):
-        start = data.find(OPENING.encode(encoding))
-        if start >= 0 and start % 2 == 0:
-            return data.decode(encoding, "replace")
-    return data.decode("utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def read_all(text: str) -> list[Reading]:
@@ -88,6 +84,8 @@ def read_all(text: str) -> list[Reading]:
     Raises:
         Unreadable: there is none, or one is damaged.
     """
+    if text.count(OPENING) > MOST_REPORTS:
+        raise Unreadable(f"it holds more than {MOST_REPORTS:,} reports")
     before, *parts = _CONTROL_CODES.sub("", text).split(OPENING)
     if not parts:
         raise Unreadable(_what_else(before))
@@ -102,6 +100,8 @@ def read_all(text: str) -> list[Reading]:
 
 
 def _reading(body: str, whole: str) -> Reading:
+    if body.count("<") > MOST_TAGS:
+        raise Unreadable(f"the report has more than {MOST_TAGS:,} tags")
     try:
         root = fromstring(OPENING + body + CLOSING)  # without its DOCTYPE, so no entity can be declared
     except (ParseError, DefusedXmlException) as error:
