@@ -1,15 +1,20 @@
 """The report folder of a run. The writers are imported when they are needed, as every pytest worker imports this."""
 
+import contextlib
+import fcntl
 import hashlib
+import os
 import shutil
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from seatrial import verdict
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
 from seatrial.records import RunRecord
-from seatrial.text import printable
+from seatrial.reports import recognising
+from seatrial.text import listing, printable
 
 ALLURE_RESULTS = "allure-results"
 ALLURE_PAGE = "allure.html"
@@ -37,17 +42,69 @@ def read(path: Path) -> RunRecord:
 
 def prepare(folder: Path) -> None:
     """Prove `folder` writable, and remove the last run's reports so that a killed run leaves no old verdict."""
+    with claim(folder):
+        pass
+
+
+@contextlib.contextmanager
+def claim(folder: Path, replaceable: Collection[Path] = ()) -> Iterator[None]:
+    """`prepare`, and keep other runs out of `folder` for the length of the block.
+
+    Args:
+        replaceable: what pytest itself was told to write in this run, and so to write over.
+
+    Raises:
+        BadInput: another run is using the folder, it cannot be written, or someone else's file has a report's name.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_locked(folder))
+            theirs = [name for name in _clear(folder) if (folder / name).resolve() not in replaceable]
+            if theirs:
+                raise BadInput(
+                    f"{folder} holds {listing(theirs)}, which seatrial did not write and would write over",
+                    hint="Move what is yours, or give another --report-dir.",
+                )
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+                file.write(bytes(4096))
+        except BlockingIOError:
+            hint = "Give each run its own --report-dir, or wait for the other to end."
+            raise BadInput(f"another run is writing its reports to {folder}", hint=hint) from None
+        except OSError as error:
+            raise BadInput(f"cannot write reports to {folder}: {error.strerror}", hint="Give --report-dir.") from None
+        yield
+
+
+def forget(folder: Path) -> None:
+    """For a run that does not start: remove the last run's reports, unless another run is using the folder."""
+    with contextlib.suppress(OSError), _locked(folder):
+        _clear(folder)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / verdict.FILE_NAME, "")
-        for name in FILES:
-            (folder / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot write reports to {folder}: {error.strerror}", hint="Give --report-dir.") from None
-    shutil.rmtree(folder / ALLURE_RESULTS, ignore_errors=True)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
 
 
-def write_all(run: RunRecord, folder: Path) -> list[str]:
+def _clear(folder: Path) -> list[str]:
+    """Remove the reports that seatrial wrote, the verdict first. Return the reports' names that others' files have."""
+    present = [folder / name for name in (*FILES, ALLURE_RESULTS) if os.path.lexists(folder / name)]
+    ours = [path for path in present if recognising.is_ours(path)]
+    for path in ours:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    return [path.name for path in present if path not in ours]
+
+
+def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) -> list[str]:
     """Write every report. One that cannot be written stops no other; the problems are returned.
 
     Trouble with the history is no such problem: it is added to the run's notices.
@@ -72,9 +129,12 @@ def write_all(run: RunRecord, folder: Path) -> list[str]:
     for name, write in writers.items():
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            write(folder / name)
+            path = folder / name
+            if os.path.lexists(path) and not recognising.is_ours(path) and path.resolve() not in replaceable:
+                raise FileExistsError("seatrial did not write what is there now")
+            write(path)
         except Exception as error:
-            problems.append(f"Could not write {folder / name}: {error}")
+            problems.append(printable(f"Could not write {folder / name}: {error}"))
     return problems
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 from filelock import FileLock
 
 from seatrial import evidence, waiting
-from seatrial.errors import Blocked, Busy
+from seatrial.errors import Blocked, Busy, Transient, Unreachable
 from seatrial.files import write_atomically
 from seatrial.text import duration, listing, plural
 
@@ -99,6 +99,8 @@ class _Claim:
     alone: bool
     nodes: dict[str, int] | None = None  # None while it waits
     in_line: bool = True  # False while others' work is in its way: it then holds nobody up
+    thread: int = 0  # that will release it; 0 if it is held until the check ends
+    again: bool = False  # it is asked for by one who holds GPUs, and keeps them while waiting
 
 
 @dataclass
@@ -116,26 +118,48 @@ class Allocator:
         self._timeouts = timeouts
         self._changed = threading.Condition()
 
-    def reserve(self, pool: Pool, need: Need, *, patience: float | None = None) -> Reservation:
+    def reserve(
+        self, pool: Pool, need: Need, *, patience: float | None = None, to_the_end: bool = False
+    ) -> Reservation:
         """Wait for `need`, and hold it until `release` or the end of the check's clean-up.
 
         Waiting for this run's other checks costs no `patience`; waiting for other people's work does. A need that has
-        been short for that long in this run is refused after one look.
+        been short for that long in this run is refused after one look. `to_the_end` promises that no `release`
+        will come. A check that holds GPUs already is served first, and never waits for itself.
 
         Raises:
-            Blocked: the budget or the cluster has no room.
+            Blocked: the budget or the cluster has no room, or would have only if this check let go of its GPUs.
+            Unreachable: the cluster did not say what is free for `timeouts.retry`.
         """
         if need.least > self.budget:
             raise Blocked(f"needs {need}, and gpu_budget is {self.budget}", hint="Raise gpu_budget in the profile.")
         patience = self._timeouts.gpu if patience is None else patience
         claim = _Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone)
+        claim.thread = 0 if to_the_end else threading.get_ident()
         started = time.time()
+        silent_since: float | None = None
         with self._books() as books:
             books.claims.append(claim)
 
         def attempt() -> dict[str, int] | str:
-            free = self._free(pool, max(FRESH_FOR, (time.time() - started) * waiting.BACKOFF), started - FRESH_FOR)
+            nonlocal silent_since
+            asked = time.time()
+            try:
+                free = self._free(pool, max(FRESH_FOR, (asked - started) * waiting.BACKOFF), started - FRESH_FOR)
+            except Transient as error:
+                self._step_aside(claim.ticket)
+                silent_since = silent_since or asked
+                if time.time() - silent_since < self._timeouts.retry:
+                    raise
+                raise Unreachable(f"while waiting for {need} to be free: {error.reason}", hint=error.hint) from error
+            silent_since = None
             return self._attempt(claim.ticket, need, free, patience)
+
+        def pause(seconds: float) -> None:
+            if silent_since:
+                waiting.sleep(1)
+            else:
+                self._pause(seconds)
 
         try:
             nodes = waiting.wait(
@@ -144,7 +168,7 @@ class Allocator:
                 lambda answer: isinstance(answer, dict),
                 within=self._timeouts.run,
                 seen=lambda answer: answer if isinstance(answer, str) else f"reserved {_spell(answer)}",
-                pause=self._pause,
+                pause=pause,
             )
         except BaseException:
             self._drop(lambda other: other.ticket == claim.ticket)
@@ -180,10 +204,13 @@ class Allocator:
             if claim.in_line:
                 books.short_since.pop(key, None)
                 earlier = books.claims[: books.claims.index(claim)]
-                if any(other.nodes is None and other.in_line for other in earlier):
+                if own := _own(claim, held):
+                    claim.again = True
+                    stalled = {other.check for other in earlier if other.nodes is None and other.again} - {claim.check}
+                    self._refuse_deadlock(claim, need, free, own, [c for c in held if c.check in stalled], forfeited)
+                elif any(other.nodes is None and other.in_line for other in earlier):
                     return "earlier checks of this run go first"
-                rivals = [other for other in held if other.pool == claim.pool and other not in forfeited]
-                if not (rivals and (claim.alone or any(other.alone for other in rivals))):
+                if not _excluded(claim, [other for other in held if other not in forfeited + own]):
                     claim.nodes = self._place(need, claim.pool, free, held)
                 return "other checks of this run hold them" if claim.nodes is None else claim.nodes
             short_for = time.time() - books.short_since.setdefault(key, time.time())
@@ -196,6 +223,29 @@ class Allocator:
                 hint="Run when the cluster is less busy, or raise timeouts.gpu.",
             )
         return state
+
+    def _refuse_deadlock(
+        self,
+        claim: _Claim,
+        need: Need,
+        free: Mapping[str, int],
+        own: list[_Claim],
+        stalled: list[_Claim],
+        forfeited: list[_Claim],
+    ) -> None:
+        """`stalled` GPUs are held by checks that asked for more before this one did, and may be waiting for its own."""
+        if _excluded(claim, stalled) or self._place(need, claim.pool, free, own + stalled + forfeited) is None:
+            holds = plural(sum(sum((other.nodes or {}).values()) for other in own), "GPU")
+            raise Blocked(
+                f"this check already holds {holds} and asks for {need} more; there is no room while it holds them "
+                f"(gpu_budget is {self.budget})",
+                hint="Reserve all of a check's GPUs at once, or release the first ones before asking again.",
+            )
+
+    def _step_aside(self, ticket: str) -> None:
+        with self._books() as books:
+            for claim in books.claims:
+                claim.in_line &= claim.ticket != ticket
 
     def _place(self, need: Need, pool: str, free: Mapping[str, int], held: list[_Claim]) -> dict[str, int] | None:
         taken: Counter[str] = Counter()
@@ -233,6 +283,16 @@ class Allocator:
             if (changed := asdict(books)) != stored:
                 write_atomically(path, json.dumps(changed))
                 self._changed.notify_all()
+
+
+def _own(claim: _Claim, held: list[_Claim]) -> list[_Claim]:
+    """What the claim's check holds and cannot release meanwhile. The other threads of a sweep can release theirs."""
+    at_work = {thread.ident for thread in threading.enumerate()} - set(waiting.held_up())
+    return [other for other in held if other.check == claim.check and other.thread not in at_work]
+
+
+def _excluded(claim: _Claim, held: list[_Claim]) -> bool:
+    return any(other.pool == claim.pool and (claim.alone or other.alone) for other in held)
 
 
 @lru_cache(maxsize=8)

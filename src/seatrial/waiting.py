@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from seatrial import evidence
@@ -20,6 +21,7 @@ LONGEST_PAUSE = 60.0
 _interruption = ""
 _woken = threading.Event()
 _awaited: dict[int, str] = {}
+_callers: ContextVar[tuple[int, ...]] = ContextVar("callers", default=())
 
 
 class TimedOut(Failed):
@@ -45,10 +47,16 @@ def wait(
 ) -> T:
     """Call `look` until `until` accepts what it returns, and return that.
 
+    Example:
+        waiting.wait("the model to load", look, lambda state: state == "ready", within=run.timeouts.start)
+
     Args:
         what: completes "waited 30s for ...", such as "pod a to run".
         look: fetches the state. It or `until` may raise `Failed` or `Blocked` to give up at once;
             a `Transient` is recorded as a retry and the wait goes on.
+        until: given a state, says whether the wait is over. By default, any true state ends it.
+        within: the deadline, in seconds.
+        hint: what to try if the deadline passes.
         seen: puts a state into words, for the progress display, the report and the time-out.
         explain: given the last state at the deadline, returns a better error than the plain time-out, or None.
         pause: passes the time between looks. A watch's wait-for-change makes the next look immediate.
@@ -98,11 +106,16 @@ def retrying(call: Callable[[], T], *, within: float) -> T:
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T], *, at_once: int = 16) -> list[R]:
     """`work` on each item in threads; results in order. No thread outlives the call, so none can outrun clean-up."""
-    pool = ThreadPoolExecutor(max(1, at_once))
+    pool = ThreadPoolExecutor(max(1, at_once), initializer=_callers.set, initargs=(held_up(),))
     try:
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def held_up() -> tuple[int, ...]:
+    """The threads that stand still when this one waits: itself, and those whose `side_by_side` it works for."""
+    return (*_callers.get(), threading.get_ident())
 
 
 def awaited() -> list[str]:
