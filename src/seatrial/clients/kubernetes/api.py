@@ -15,7 +15,7 @@ import urllib3
 from seatrial import __version__, evidence, waiting
 from seatrial.clients.kubernetes.credentials import Credentials
 from seatrial.clients.kubernetes.resources import Json, Resource, dig
-from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable
+from seatrial.errors import Failed, NotAllowed, Transient, Trouble, Unreachable
 from seatrial.text import duration
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Refused(Failed):
         self.message = message
 
 
-class Forbidden(Blocked):
+class Forbidden(NotAllowed):
     """RBAC does not allow the request."""
 
 

@@ -25,7 +25,7 @@ def pod_manifest(
     pod["metadata"] = {**metadata, "annotations": dict(section.annotations)}
     spec, container = pod["spec"], pod["spec"]["containers"][0]
     container["image"] = image or section.image
-    container["command"].append(script.replace("$$", "$$$$"))  # the kubelet reads $$ as an escaped $
+    container["command"].append(script.replace("$", "$$"))  # a kubelet reads $$ as $, and $(NAME) as a variable
     container["resources"] = {part: dict(amounts) for part, amounts in section.resources.items()}
     if gpus:
         container["resources"].setdefault("limits", {})[section.gpu_resource] = str(gpus)

@@ -2,11 +2,13 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from seatrial.clients.kubernetes.resources import Json, condition, dig, quantity
+from seatrial.clients.kubernetes.api import Api
+from seatrial.clients.kubernetes.resources import NODES, PODS, Json, condition, dig, quantity
+from seatrial.launcher import Node
 from seatrial.naming import RUN_LABEL
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ class GpuNode:
     """Why no GPU pod of ours can run there, or an empty string."""
     resources: dict[str, float]
     """Allocatable CPU cores, bytes of memory and pod slots."""
+    ready: bool = True
+    empty: bool = False
+    """It is unusable only because it offers no GPU."""
 
     @property
     def hostname(self) -> str:
@@ -57,6 +62,7 @@ def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
     if not quantity(capacity.get(gpu, 0)) and labels.get("nvidia.com/gpu.present") != "true":
         return None
     allocatable = int(quantity(offered.get(gpu, 0)))
+    obstacle = _obstacle(node, section)
     return GpuNode(
         name=node["metadata"]["name"],
         labels={
@@ -66,9 +72,43 @@ def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
         },
         capacity=int(quantity(capacity.get(gpu, 0))),
         allocatable=allocatable,
-        unusable=_obstacle(node, section) or ("" if allocatable else f"it offers no {gpu}"),
+        unusable=obstacle or ("" if allocatable else f"it offers no {gpu}"),
         resources={key: quantity(offered[key]) for key in ("cpu", "memory", "pods") if key in offered},
+        ready=_is_ready(node),
+        empty=not obstacle and not allocatable,
     )
+
+
+def describe(node: GpuNode) -> Node:
+    """GPU Feature Discovery's labels tell cards from slices, and still count a card that the kubelet has dropped."""
+
+    def label(name: str) -> str:
+        return node.labels.get(f"nvidia.com/{name}", "")
+
+    counted = int(label("gpu.count")) if label("gpu.count").isdecimal() else 0
+    product, broken = label("gpu.product"), not node.ready
+    is_split = "-MIG-" in product or label("mig.config") not in ("", "all-disabled")
+    if is_split or label("gpu.replicas") not in ("", "0", "1") or 0 < 2 * counted <= node.capacity:
+        return Node(node.name, counted or node.capacity, 0, node.unusable, product, shared=True, broken=broken)
+    gpus = max(counted, node.capacity)
+    unusable = "" if gpus and node.empty else node.unusable
+    return Node(node.name, gpus, gpus - node.allocatable, unusable, product, broken=broken)
+
+
+def describe_any(node: Json, section: "KubernetesSection") -> Node:
+    """A node with or without GPUs."""
+    if known := read_node(node, section):
+        return describe(known)
+    return Node(node["metadata"]["name"], 0, unusable=_obstacle(node, section), broken=not _is_ready(node))
+
+
+def selected_nodes(api: Api, section: "KubernetesSection") -> Iterator[Json]:
+    return api.items(NODES, labels=",".join(f"{key}={value}" for key, value in section.node_selector.items()))
+
+
+def pods_on(api: Api, node: str) -> Iterator[Json]:
+    """Everyone's unfinished pods."""
+    return api.items(PODS, fields=f"spec.nodeName={node},{UNFINISHED}")
 
 
 def take_census(nodes: Iterable[GpuNode], pods: Iterable[Json], section: "KubernetesSection", run: str) -> Census:
@@ -138,9 +178,13 @@ def _is_preemptible(pod: Json) -> bool:
     return "priorityClassName" in labels or dig(pod, "spec", "priority", default=0) < NON_PREEMPTIBLE_FROM
 
 
+def _is_ready(node: Json) -> bool:
+    return condition(node, "Ready").get("status") == "True"
+
+
 def _obstacle(node: Json, section: "KubernetesSection") -> str:
     ready = condition(node, "Ready")
-    if ready.get("status") != "True":
+    if not _is_ready(node):
         return f"it is not Ready ({ready.get('message') or ready.get('reason') or 'its kubelet has not reported'})"
     if dig(node, "spec", "unschedulable"):
         return "it is cordoned"

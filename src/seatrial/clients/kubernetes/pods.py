@@ -1,18 +1,18 @@
 """Pods: what their status says, and a handle on one of ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from seatrial import evidence, waiting
+from seatrial.clients.kubernetes.api import Api
+from seatrial.clients.kubernetes.mirror import Changes
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, condition, dig
-from seatrial.errors import Blocked, Failed, Trouble
+from seatrial.errors import Blocked, Busy, DidNotFinish, DidNotStart, Trouble
 from seatrial.ledger import Thing
 from seatrial.records import Tone
-from seatrial.text import duration
-
-if TYPE_CHECKING:
-    from seatrial.clients.kubernetes.system import Kubernetes
+from seatrial.run import Run
+from seatrial.text import duration, listing
 
 LOG_LIMIT = 4_000_000  # bytes; `nvidia-smi -q -x` for a large node is about a tenth of this
 
@@ -20,8 +20,30 @@ _IMAGE_TROUBLE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "Inva
 _START_TROUBLE = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"}
 
 
-class NoRoom(Blocked):
+class NoRoom(Busy):
     """The node turned a pod away because what it asked for was taken."""
+
+
+class _StartTimedOut(waiting.TimedOut, DidNotStart):
+    pass
+
+
+class _ScriptTimedOut(waiting.TimedOut, DidNotFinish):
+    pass
+
+
+class PodHost(Protocol):
+    """What a pod needs from `Kubernetes`."""
+
+    run: Run
+    changes: Changes
+
+    @property
+    def api(self) -> Api: ...
+
+    def require_fresh(self) -> None: ...
+
+    def remove(self, things: Sequence[Thing]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -57,6 +79,10 @@ class PodState:
         return str(dig(self.raw, "spec", "nodeName", default=""))
 
     @property
+    def address(self) -> str:
+        return str(dig(self.raw, "status", "podIP", default=""))
+
+    @property
     def phase(self) -> str:
         return str(dig(self.raw, "status", "phase", default="Pending"))
 
@@ -75,6 +101,19 @@ class PodState:
     @property
     def running(self) -> bool:
         return self.phase == "Running" and not self.leaving and self.exit_code is None
+
+    @property
+    def has_started(self) -> bool:
+        return self.running or self.exit_code is not None
+
+    @property
+    def held(self) -> bool:
+        """It is a rank whose kubelet lacks nothing but the address of rank 0, which comes from a ConfigMap."""
+        stuck = self._container.get("waiting") or {}
+        if stuck.get("reason") != "CreateContainerConfigError" or "configmap" not in stuck.get("message", "").lower():
+            return False
+        env = self.raw["spec"]["containers"][0].get("env") or []
+        return any(entry["name"] == "SEATRIAL_FIRST" and dig(entry, "valueFrom", "configMapKeyRef") for entry in env)
 
     @property
     def exit_code(self) -> int | None:
@@ -107,22 +146,25 @@ class PodState:
         if stuck.get("reason") in _IMAGE_TROUBLE:
             image = self.raw["spec"]["containers"][0]["image"]
             hint = "Set kubernetes.image to one that the nodes can pull, with kubernetes.pull_secrets if need be."
-            return Failed(f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint)
-        if stuck.get("reason") in _START_TROUBLE:
+            return DidNotStart(
+                f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint, node=self.node
+            )
+        if stuck.get("reason") in _START_TROUBLE and not self.held:
             hint = "The image needs `sh`. Otherwise look at the node's container runtime."
-            return Failed(f"{who} cannot start on {self.node}: {said}", hint=hint)
+            return DidNotStart(f"{who} cannot start on {self.node}: {said}", hint=hint, node=self.node)
         reason, message = (dig(self.raw, "status", key, default="") for key in ("reason", "message"))
         if self.phase != "Failed" or not reason:
             return None
         if reason.startswith("OutOf") or (reason == "UnexpectedAdmissionError" and "devices unavailable" in message):
-            return NoRoom(f"{self.node} had no room for {who}: {reason}: {message}")
-        return Failed(f"{who} failed on {self.node}: {reason}: {message}")
+            return NoRoom(f"{self.node} had no room for {who}: {reason}: {message}", node=self.node)
+        kind = DidNotFinish if any(state.get("startedAt") for state in self._container.values()) else DidNotStart
+        return kind(f"{who} failed on {self.node}: {reason}: {message}", node=self.node)
 
 
 class Pod:
     """A pod of ours. Its `state` follows the cluster through the process's one watch."""
 
-    def __init__(self, cluster: "Kubernetes", thing: Thing, lane: str, manifest: Json) -> None:
+    def __init__(self, cluster: PodHost, thing: Thing, lane: str, manifest: Json) -> None:
         self._cluster = cluster
         self.thing = thing
         self.name, self.namespace, self.lane = thing.name, thing.where, lane
@@ -147,15 +189,15 @@ class Pod:
         self.observe(raw or self.state.raw, raw is None)
 
     def wait_until_running(self) -> None:
-        self._wait("to run", lambda state: state.running or state.exit_code is not None, self._cluster.timeouts.start)
+        _wait([self], "to run", lambda state: state.has_started, self._cluster.run.timeouts.start, _StartTimedOut)
         if not self.state.running:
-            raise Failed(f"{self} exited with {self.state.exit_code} on {self.node}: {self.log()[-500:].strip()}")
+            words = self.log()[-500:].strip()
+            raise DidNotFinish(f"{self} exited with {self.state.exit_code} on {self.node}: {words}", node=self.node)
 
     def wait_until_finished(self, within: float | None = None) -> Outcome:
         """`within` is the time for the script itself, on top of the time that a pod may take to start."""
-        start = self._cluster.timeouts.start
-        self._wait("to start", lambda state: state.running or state.exit_code is not None, start)
-        self._wait("to finish", lambda state: state.exit_code is not None, within or start)
+        wait_until_started([self])
+        wait_until_ended([self], within or self._cluster.run.timeouts.start)
         return Outcome(self.state.exit_code or 0, self.log())
 
     def log(self) -> str:
@@ -179,24 +221,41 @@ class Pod:
         self._cluster.require_fresh()
         state = self.state
         if state.leaving:
-            raise Blocked(f"{self} was deleted by someone else")
+            raise Busy(f"{self} was deleted by someone else", node=self.node)
         if trouble := state.trouble(str(self)):
             raise trouble
         return state
 
-    def _wait(self, to: str, until: Callable[[PodState], bool], within: float) -> None:
-        def explain(_: PodState) -> Trouble:
-            self.refresh()
-            seen = "; ".join([self.state.summary()[0], *self.events()[-2:]])
-            hint = f"Look at the kubelet and the container runtime of {self.node}, or raise timeouts.start."
-            return waiting.TimedOut(f"waited {duration(within)} for {self} {to}; last seen: {seen}", hint=hint)
 
-        waiting.wait(
-            f"{self} {to}",
-            self._look,
-            until,
-            within=within,
-            seen=lambda state: state.summary()[0],
-            explain=explain,
-            pause=self._cluster.changes.pause,
-        )
+def wait_until_started(pods: Sequence[Pod], *, or_held: bool = False) -> None:
+    """With `or_held`, a rank will do that has its own address, and lacks only that of rank 0."""
+
+    def is_there(state: PodState) -> bool:
+        return state.has_started or (or_held and state.held and bool(state.address))
+
+    _wait(pods, "to start", is_there, pods[0]._cluster.run.timeouts.start, _StartTimedOut)
+
+
+def wait_until_ended(pods: Sequence[Pod], within: float) -> None:
+    _wait(pods, "to finish", lambda state: state.exit_code is not None, within, _ScriptTimedOut)
+
+
+def _wait(pods: Sequence[Pod], to: str, until: Callable[[PodState], bool], within: float, late: type[Trouble]) -> None:
+    """One deadline for all of `pods`. Trouble with any of them ends the wait."""
+
+    def explain(states: list[PodState]) -> Trouble:
+        pod = next(pod for pod, state in zip(pods, states, strict=True) if not until(state))
+        pod.refresh()
+        seen = "; ".join([pod.state.summary()[0], *pod.events()[-2:]])
+        hint = f"Look at the kubelet and the container runtime of {pod.node}, or raise timeouts.start."
+        return late(f"waited {duration(within)} for {pod} {to}; last seen: {seen}", hint=hint, node=pod.node)
+
+    waiting.wait(
+        f"{listing(map(str, pods), 3)} {to}",
+        lambda: [pod._look() for pod in pods],
+        lambda states: all(map(until, states)),
+        within=within,
+        seen=lambda states: listing([state.summary()[0] for state in states], 3),
+        explain=explain,
+        pause=pods[0]._cluster.changes.pause,
+    )

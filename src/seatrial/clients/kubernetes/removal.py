@@ -2,18 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from seatrial import naming, waiting
 from seatrial.clients.kubernetes.api import Api
-from seatrial.clients.kubernetes.pods import Pod
+from seatrial.clients.kubernetes.pods import Pod, PodHost
 from seatrial.clients.kubernetes.resources import Resource
 from seatrial.errors import Trouble
 from seatrial.ledger import Thing
 from seatrial.text import listing, plural
-
-if TYPE_CHECKING:
-    from seatrial.clients.kubernetes.system import Kubernetes
 
 _TRUST_THE_WATCH_FOR = 20.0  # seconds; it never hears of a pod that came and went while it was down
 
@@ -24,9 +20,9 @@ def labelled(api: Api, resource: Resource, namespace: str) -> list[tuple[str, st
     return [(item["metadata"]["name"], item["metadata"].get("namespace", "")) for item in found]
 
 
-def remove(cluster: "Kubernetes", resource: Resource, things: Sequence[Thing], followed: Mapping[str, Pod]) -> None:
+def remove(cluster: PodHost, resource: Resource, things: Sequence[Thing], followed: Mapping[str, Pod]) -> None:
     """`followed` are the pods whose going a watch will report."""
-    api, within = cluster.api, cluster.timeouts.cleanup
+    api, within = cluster.api, cluster.run.timeouts.cleanup
     gone = waiting.side_by_side(lambda thing: api.delete(resource, thing.name, thing.where), things)
     left = [thing for thing, is_gone in zip(things, gone, strict=True) if not is_gone]
     what = f"{plural(len(left), resource.kind.lower())} to be gone"

@@ -5,23 +5,32 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock
 
-from seatrial import evidence, naming, waiting
+from seatrial import evidence, naming
 from seatrial.clients.kubernetes import permissions, removal
 from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
+from seatrial.clients.kubernetes.launcher import KubernetesLauncher, pod_on
 from seatrial.clients.kubernetes.manifests import pod_manifest
 from seatrial.clients.kubernetes.mirror import Changes, Mirror
-from seatrial.clients.kubernetes.nodes import UNFINISHED, Census, GpuNode, read_node, requests_of, take_census
+from seatrial.clients.kubernetes.nodes import (
+    UNFINISHED,
+    Census,
+    GpuNode,
+    pods_on,
+    read_node,
+    selected_nodes,
+    take_census,
+)
 from seatrial.clients.kubernetes.permissions import Permission
-from seatrial.clients.kubernetes.pods import NoRoom, Outcome, Pod, PodState
-from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, NODES, PODS, Json, Resource
-from seatrial.errors import Blocked, Failed, Trouble, Unreachable
+from seatrial.clients.kubernetes.pods import Outcome, Pod, PodState
+from seatrial.clients.kubernetes.resources import CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
+from seatrial.errors import DidNotStart, NotAllowed, Unreachable
 from seatrial.files import write_atomically
+from seatrial.launcher import Request
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
 from seatrial.systems import Finding, System
@@ -102,7 +111,7 @@ class Kubernetes(System):
     def census_of(self, node: str) -> Census:
         """One node, now."""
         known = self.gpu_node(node)
-        return take_census([known] if known else [], self._pods_on(node), self.section, self.run.id)
+        return take_census([known] if known else [], pods_on(self.api, node), self.section, self.run.id)
 
     def free_gpus(self) -> Mapping[str, int]:
         return self.census().free
@@ -131,17 +140,15 @@ class Kubernetes(System):
             if isinstance(refusal, Forbidden):
                 raise
             evidence.attach(f"manifest of {pod}", pod.state.raw)
-            raise Failed(f"{pod} was not admitted: {refusal.message}", hint=_admission_hint(refusal)) from None
+            hint = _admission_hint(refusal)
+            raise DidNotStart(f"{pod} was not admitted: {refusal.message}", hint=hint, node=pod.node) from None
         return pod
 
     def start_on(
         self, node: str, script: str, *, gpus: int = 0, image: str | None = None, purpose: str = "probe"
     ) -> Pod:
         """A pod put straight onto `node`. No scheduler sees it pending, so it can evict no one."""
-        manifest = self.manifest(purpose, script, gpus=gpus, image=image)
-        manifest["spec"]["nodeName"] = node
-        thing = Thing(self.name, PODS.kind, manifest["metadata"]["name"], self.namespace)
-        return self.submit(Pod(self, thing, f"{purpose} on {node}", manifest))
+        return pod_on(self, node, self.manifest(purpose, script, gpus=gpus, image=image), purpose)
 
     def run_on(
         self,
@@ -157,27 +164,16 @@ class Kubernetes(System):
 
         A scheduler may put another pod of this run on the cards that were reserved here; those are waited for.
         """
-        retries = 3 if gpus else 0
-        while True:
-            pod = self.start_on(node, script, gpus=gpus, image=image, purpose=purpose)
-            try:
-                outcome = pod.wait_until_finished(within)
-            except NoRoom as refusal:
-                pod.delete()
-                if not retries:
-                    raise
-                retries -= 1
-                evidence.retry(refusal.reason)
-                self._wait_for_cards(node, gpus, refusal)
-            except Unreachable:
-                raise
-            except Trouble:
-                with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
-                    pod.delete()
-                raise
-            else:
-                pod.delete()
-                return outcome
+        request = Request(script, 1, (node,), gpus, within or self.timeouts.start, purpose=purpose, image=image)
+        launch = self.launcher().start(request)
+        with launch.removed_on_trouble():
+            (outcome,) = launch.outcomes()
+        launch.remove()
+        return outcome
+
+    def launcher(self) -> KubernetesLauncher:
+        """Runs a `Workload` in pods that go straight onto their nodes, past every scheduler."""
+        return KubernetesLauncher(self)
 
     def pods(self, namespace: str, labels: str = "") -> list[PodState]:
         """Anyone's pods, by label selector."""
@@ -203,7 +199,7 @@ class Kubernetes(System):
             self._mirror.require_fresh()
 
     def remove(self, things: Sequence[Thing]) -> None:
-        for resource in (PODS, NAMESPACES):
+        for resource in (PODS, CONFIG_MAPS, NAMESPACES):
             self.remove_all(resource, things)
 
     def remove_all(self, resource: Resource, things: Sequence[Thing]) -> None:
@@ -250,6 +246,7 @@ class Kubernetes(System):
             Permission("create get list watch delete", PODS, "to run pods", here),
             Permission("get", PODS, "to read what our pods print", here, "log"),
             Permission("list", EVENTS, "to say why a pod does not start", here, optional=True),
+            Permission("create list delete", CONFIG_MAPS, "for a workload on several nodes", here, optional=True),
         ]
         return needed + ([] if here else [Permission("create list delete", NAMESPACES, "for the run's own namespace")])
 
@@ -273,34 +270,11 @@ class Kubernetes(System):
             self.api.create(NAMESPACES, {"metadata": metadata})
         except Forbidden as refusal:
             self.run.ledger.strike([thing])
-            raise Blocked(refusal.reason, hint="Set kubernetes.namespace to one that you may use.") from None
+            raise NotAllowed(refusal.reason, hint="Set kubernetes.namespace to one that you may use.") from None
         return thing.name
 
     def _list_nodes(self) -> list[GpuNode]:
-        selector = ",".join(f"{key}={value}" for key, value in self.section.node_selector.items())
-        return [node for raw in self.api.items(NODES, labels=selector) if (node := read_node(raw, self.section))]
-
-    def _pods_on(self, node: str) -> Iterator[Json]:
-        return self.api.items(PODS, fields=f"spec.nodeName={node},{UNFINISHED}")
-
-    def _wait_for_cards(self, node: str, gpus: int, refusal: NoRoom) -> None:
-        """Wait until the run's other pods have left `gpus` cards of `node`; give up if other people took them."""
-
-        def idle() -> float:
-            known, pods = self.gpu_node(node), list(self._pods_on(node))
-            if known is None or take_census([known], pods, self.section, self.run.id).free.get(node, 0) < gpus:
-                raise refusal
-            return known.allocatable - sum(requests_of(pod).get(self.section.gpu_resource, 0) for pod in pods)
-
-        waiting.wait(
-            f"this run's other pods to leave {node}",
-            idle,
-            lambda cards: cards >= gpus,
-            within=self.timeouts.gpu,
-            seen=lambda cards: f"{plural(cards, 'GPU')} idle",
-            explain=lambda _: refusal,
-            shortest_pause=0.5,
-        )
+        return [node for raw in selected_nodes(self.api, self.section) if (node := read_node(raw, self.section))]
 
     def _tell(self, raw: Json, gone: bool) -> None:
         if pod := self._pods.get(raw["metadata"]["name"]):

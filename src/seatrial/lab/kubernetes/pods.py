@@ -10,6 +10,8 @@ from seatrial.lab.kubernetes.api import RETRY_PAUSE, Api, ApiError
 from seatrial.lab.kubernetes.containers import Container
 from seatrial.lab.kubernetes.objects import Object, is_ending, name_of, timestamp
 
+ADDRESSES = {"hostIP": "127.0.0.1", "podIP": "127.0.0.1"}
+
 
 class Pod:
     def __init__(self, api: Api, pod: Object, folder: Path, env: dict[str, str], devices: list[str]) -> None:
@@ -23,6 +25,7 @@ class Pod:
         self._conditions: dict[str, Object] = {}
         own = {"HOME": str(folder), "TMPDIR": str(folder), "HOSTNAME": name_of(pod)}
         env = {**env, **own, "NVIDIA_VISIBLE_DEVICES": ",".join(devices) or "void"}
+        pod = {**pod, "status": {**pod.get("status", {}), **ADDRESSES}}  # a container may ask for its pod's address
         self.containers = [Container(spec, pod, folder, env, self._changed.set) for spec in pod["spec"]["containers"]]
 
     def update(self, pod: Object | None) -> None:
@@ -101,8 +104,7 @@ class Pod:
         status = {
             "phase": self._phase(statuses),
             "startTime": self._began,
-            "hostIP": "127.0.0.1",
-            "podIP": "127.0.0.1",
+            **ADDRESSES,
             "conditions": list(self._conditions.values()),
             "containerStatuses": statuses,
             **self._failure,

@@ -1,0 +1,129 @@
+"""Runs workloads in pods put straight onto their nodes. No scheduler sees them pending, so they can evict no one."""
+
+import random
+from collections.abc import Mapping
+from typing import Protocol
+
+from seatrial import evidence, waiting
+from seatrial.clients.kubernetes import nodes
+from seatrial.clients.kubernetes.pods import NoRoom, Pod, wait_until_started
+from seatrial.clients.kubernetes.ranks import RankHost, Ranks, blaming
+from seatrial.clients.kubernetes.resources import PODS, Json
+from seatrial.errors import Blocked
+from seatrial.launcher import Launcher, Node, Request
+from seatrial.ledger import Thing
+from seatrial.profile.kubernetes import KubernetesSection
+from seatrial.text import plural
+
+_RETRIES = 3
+
+
+class _Cluster(RankHost, Protocol):
+    """What the launcher needs from `Kubernetes`."""
+
+    name: str
+    section: KubernetesSection
+
+    @property
+    def gpu_pool(self) -> str: ...
+
+    def free_gpus(self) -> Mapping[str, int]: ...
+
+    def gpu_nodes(self) -> list[nodes.GpuNode]: ...
+
+    def gpu_node(self, name: str) -> nodes.GpuNode | None: ...
+
+    def manifest(self, purpose: str, script: str, *, gpus: int = 0, image: str | None = None) -> Json: ...
+
+    def submit(self, pod: Pod) -> Pod: ...
+
+
+class KubernetesLauncher(Launcher):
+    def __init__(self, cluster: _Cluster) -> None:
+        super().__init__(cluster)
+        self._cluster = cluster
+
+    def nodes(self) -> list[Node]:
+        api, section = self._cluster.api, self._cluster.section
+        return [nodes.describe_any(node, section) for node in nodes.selected_nodes(api, section)]
+
+    def gpu_nodes(self) -> list[Node]:
+        """As one process of the run listed them."""
+        return [nodes.describe(node) for node in self._cluster.gpu_nodes()]
+
+    def start(self, request: Request) -> Ranks:
+        launch = _DirectPods(self._cluster, request, list(request.nodes) or self._candidates(request.size))
+        with launch.removed_on_trouble():
+            launch.submit()
+        return launch
+
+    def _candidates(self, size: int) -> list[str]:
+        """GPU nodes first, and in an order that spreads our pods."""
+        usable = [node for node in self.nodes() if not node.unusable]
+        if len(usable) < size:
+            raise Blocked(f"needs {plural(size, 'node')}, and only {len(usable)} take work")
+        random.shuffle(usable)
+        return [node.name for node in sorted(usable, key=lambda node: not node.gpus)]
+
+
+class _DirectPods(Ranks):
+    """The ranks go onto the first of `candidates`. The others stand in for a node that has no room."""
+
+    def __init__(self, cluster: _Cluster, request: Request, candidates: list[str]) -> None:
+        super().__init__(cluster, request, cluster.name)
+        self._cluster, self._candidates = cluster, candidates
+
+    def submit(self) -> None:
+        request = self.request
+        self.create_address_map()
+        for rank, node in enumerate(self._candidates[: request.size]):
+            with blaming(node):
+                manifest = self._cluster.manifest(
+                    request.purpose, request.script, gpus=request.gpus, image=request.image
+                )
+                self.pods.append(pod_on(self._cluster, node, self.as_rank(manifest, rank), request.purpose))
+
+    def wait_until_admitted(self) -> None:
+        """A scheduler may put another pod of this run on the cards that were reserved here; those are waited for."""
+        for retries in range(_RETRIES, -1, -1):
+            try:
+                wait_until_started(self.pods, or_held=True)
+                break
+            except NoRoom as refusal:
+                self.remove()
+                has_spare = len(self._candidates) > self.request.size
+                if not retries or not (has_spare or self.request.gpus):
+                    raise
+                evidence.retry(refusal.reason)
+                if has_spare:
+                    self._candidates.remove(refusal.node)
+                else:
+                    self._wait_for_cards(refusal)
+                self.submit()
+
+    def _wait_for_cards(self, refusal: NoRoom) -> None:
+        """Wait until the run's other pods have left enough cards of the node; give up if other people took them."""
+        cluster, section, node, gpus = self._cluster, self._cluster.section, refusal.node, self.request.gpus
+
+        def idle() -> float:
+            known, pods = cluster.gpu_node(node), list(nodes.pods_on(cluster.api, node))
+            if known is None or nodes.take_census([known], pods, section, cluster.run.id).free.get(node, 0) < gpus:
+                raise refusal
+            return known.allocatable - sum(nodes.requests_of(pod).get(section.gpu_resource, 0) for pod in pods)
+
+        waiting.wait(
+            f"this run's other pods to leave {node}",
+            idle,
+            lambda cards: cards >= gpus,
+            within=cluster.run.timeouts.gpu,
+            seen=lambda cards: f"{plural(cards, 'GPU')} idle",
+            explain=lambda _: refusal,
+            shortest_pause=0.5,
+        )
+
+
+def pod_on(cluster: _Cluster, node: str, manifest: Json, purpose: str) -> Pod:
+    """Submit `manifest` straight to `node`."""
+    manifest["spec"]["nodeName"] = node
+    thing = Thing(cluster.name, PODS.kind, manifest["metadata"]["name"], cluster.namespace)
+    return cluster.submit(Pod(cluster, thing, f"{purpose} on {node}", manifest))

@@ -1,0 +1,118 @@
+"""Workloads on the lab's API server, in pods put straight onto nodes and in gangs under the KAI stand-in."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from seatrial import waiting
+from seatrial.errors import Busy, DidNotFinish, DidNotStart
+from seatrial.systems import Systems
+from seatrial.workload import Workload
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.fixture
+def connect(lab, make_run):
+    """`connect("kai", "key=value")` is that system in a run of its own."""
+    profile = lab("kai")
+    site = {"kubernetes": profile["kubernetes"] | {"namespace": "default"}, "kai": profile["kai"]}
+    with ExitStack() as stack:
+
+        def begin(name, *settings):
+            system = stack.enter_context(closing(Systems(make_run(site, *settings))))[name]
+            stack.callback(lambda: system.remove(system.run.ledger.pending()))
+            return system
+
+        yield begin
+
+
+@pytest.fixture(params=["kubernetes"])
+def system(request, connect):
+    return connect(request.param)
+
+
+@pytest.fixture
+def launcher(system):
+    with closing(system.launcher()) as launcher:
+        yield launcher
+
+
+def gpu_nodes(launcher):
+    return sorted(node.name for node in launcher.gpu_nodes())
+
+
+def test_each_rank_learns_its_place_and_gives_its_own_result(system, launcher):
+    names = gpu_nodes(launcher)[1::-1]
+    script = 'echo "$SEATRIAL_RANK/$SEATRIAL_SIZE $SEATRIAL_FIRST $SEATRIAL_LAB_NODE $WORDS"; echo err >&2'
+    words = "it's $$ $(SEATRIAL_RANK) $HOME"
+    ranks = launcher.run(Workload(f"{script}; exit $SEATRIAL_RANK", nodes=names, gpus=2, env={"WORDS": words}))
+
+    assert [(rank.node, rank.stdout, rank.stderr, rank.exit_code) for rank in ranks] == [
+        (node, f"{number}/2 127.0.0.1 {node} {words}\n", "err\n", number) for number, node in enumerate(names)
+    ]
+    assert [len(rank.gpus) for rank in ranks] == [2, 2]
+    assert not set(ranks[0].gpus) & set(ranks[1].gpus)
+    assert not system.run.ledger.pending()
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_any_nodes_will_do_and_they_differ(launcher, size):
+    ranks = launcher.run(Workload('echo "$SEATRIAL_FIRST"', nodes=size))
+    assert len({rank.node for rank in ranks}) == size
+    assert {(rank.stdout, rank.gpus) for rank in ranks} == {("127.0.0.1\n", ())}
+
+
+def test_a_rank_past_its_deadline_is_named_and_all_are_removed(system, launcher):
+    names = gpu_nodes(launcher)[:2]
+    with pytest.raises(DidNotFinish, match="to finish") as caught:
+        launcher.run(Workload("sleep 600", nodes=names, within=0.2))
+    assert caught.value.node == names[0]
+    assert not system.run.ledger.pending()
+
+
+def test_an_image_that_cannot_be_pulled_is_the_cause(system, launcher):
+    with pytest.raises(DidNotStart, match="cannot pull the image") as caught:
+        launcher.run(Workload("true", nodes=2, image="registry.invalid/base:1"))
+    assert caught.value.node
+    assert not system.run.ledger.pending()
+
+
+def test_ranks_that_cannot_all_start_run_nothing_and_hold_nothing(system, launcher, connect, tmp_path):
+    names, other = gpu_nodes(launcher)[:2], connect("kubernetes")
+    tenant = other.start_on(names[1], "sleep 600", gpus=other.census_of(names[1]).free[names[1]])
+    tenant.wait_until_running()
+
+    request = launcher.request(Workload(f"touch {tmp_path}/ran", nodes=names, gpus=1, patience=0))
+    with pytest.raises(Busy, match=names[1]):
+        launcher.finish(request)
+    assert not (tmp_path / "ran").exists()
+    assert not system.run.ledger.pending()
+    tenant.refresh()
+    assert tenant.state.running
+
+
+def test_running_ranks_can_be_read(launcher):
+    launch = launcher.start(launcher.request(Workload("echo up; sleep 600", nodes=gpu_nodes(launcher)[:2])))
+    assert [output.text for output in launch.read()] == ["", ""]
+    launch.wait_until_running()
+    waiting.wait("both to print", launch.read, lambda outputs: all("up\n" in o.text for o in outputs), within=60)
+    launch.remove()
+
+
+def test_a_refused_rank_waits_for_the_runs_own_pod_while_the_others_hold_nothing(connect, monkeypatch):
+    cluster = connect("kubernetes")
+    launcher = cluster.launcher()
+    names = gpu_nodes(launcher)[:2]
+    ours = cluster.start_on(names[1], "sleep 600", gpus=cluster.census_of(names[1]).free[names[1]])
+    ours.wait_until_running()
+    look, held = cluster.gpu_node, []
+
+    def leave(name):
+        held.append(cluster.run.ledger.pending())
+        ours.delete()
+        return look(name)
+
+    monkeypatch.setattr(cluster, "gpu_node", leave)
+    assert [rank.ok for rank in launcher.run(Workload("true", nodes=names, gpus=1))] == [True, True]
+    assert held[0] == [ours.thing]
