@@ -21,6 +21,12 @@ MOVED: dict[str, str] = {
     # (end of Ray and the queue)
     #
     # LSF and Slurm
+    "seatrial.clients.lsf.commands": "seatrial.clients.lsf.scheduler",
+    "seatrial.clients.lsf.commands:Commands": "seatrial.clients.lsf.scheduler:LsfScheduler",
+    "seatrial.clients.lsf.prose": "seatrial.clients.lsf.messages",
+    "seatrial.clients.lsf.trial": "seatrial.clients.lsf.client",
+    "seatrial.clients.slurm.trial": "seatrial.clients.slurm.client",
+    "seatrial.clients.batch.system:CANCEL_AGAIN_AFTER": "seatrial.clients.batch.connection:CANCEL_AGAIN_AFTER",
     # (end of LSF and Slurm)
     #
     # The fleet

@@ -7,7 +7,7 @@ import pytest
 from seatrial.text import listing
 
 if TYPE_CHECKING:
-    from seatrial.clients.lsf.trial import Lsf
+    from seatrial.clients.lsf import Lsf
 
 pytestmark = pytest.mark.lsf
 

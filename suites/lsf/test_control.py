@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from seatrial.clients.lsf.trial import Lsf
+    from seatrial.clients.lsf import Lsf
 
 pytestmark = pytest.mark.lsf
 

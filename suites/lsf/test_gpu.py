@@ -6,7 +6,7 @@ import pytest
 
 if TYPE_CHECKING:
     from seatrial.allocator import Reservation
-    from seatrial.clients.lsf.trial import Lsf
+    from seatrial.clients.lsf import Lsf
 
 pytestmark = pytest.mark.lsf
 

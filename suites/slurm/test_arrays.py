@@ -6,7 +6,7 @@ import pytest
 
 if TYPE_CHECKING:
     from seatrial.allocator import Reservation
-    from seatrial.clients.slurm.trial import Slurm
+    from seatrial.clients.slurm import Slurm
 
 pytestmark = pytest.mark.slurm
 

@@ -7,7 +7,7 @@ import pytest
 from seatrial.text import listing
 
 if TYPE_CHECKING:
-    from seatrial.clients.slurm.trial import Slurm
+    from seatrial.clients.slurm import Slurm
 
 pytestmark = pytest.mark.slurm
 

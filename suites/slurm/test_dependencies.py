@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from seatrial.clients.slurm.trial import Slurm
+    from seatrial.clients.slurm import Slurm
 
 pytestmark = pytest.mark.slurm
 

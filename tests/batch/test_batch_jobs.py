@@ -7,7 +7,7 @@ import pytest
 
 from seatrial import cleanup, evidence
 from seatrial.clients.batch import Heartbeat, JobSpec, reach_each_node
-from seatrial.clients.lsf.trial import Lsf
+from seatrial.clients.lsf import Lsf
 from seatrial.errors import Blocked, Failed, Unreachable
 from seatrial.ledger import Thing
 from seatrial.systems import Systems

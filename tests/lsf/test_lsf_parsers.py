@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seatrial.clients.batch.heartbeat import read_beats
-from seatrial.clients.lsf import prose, tables
+from seatrial.clients.lsf import messages, tables
 from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Transient, Trouble
 
 JOBS = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME\n"
@@ -42,10 +42,10 @@ def test_every_recorded_submission_gives_its_id_or_a_cause(recordings, recorded)
     for name in (name for name, entry in recordings.items() if entry["argv"][0] == "bsub"):
         result = recorded(name)
         if "is submitted" in result.text:
-            assert f"<{prose.submitted_id(result.text, result.status, result.said)}>" in result.text
+            assert f"<{messages.submitted_id(result.text, result.status, result.said)}>" in result.text
             continue
         with pytest.raises(Trouble) as raised:
-            prose.submitted_id(result.text, result.status, result.said)
+            messages.submitted_id(result.text, result.status, result.said)
         assert isinstance(raised.value, Transient) == bool(re.search("frozen|down|quiet", name)), name
         assert isinstance(raised.value, Blocked) == (name == "bsub_root")
 
@@ -54,7 +54,7 @@ def test_every_recorded_submission_gives_its_id_or_a_cause(recordings, recorded)
     "before", ["No memory request given, using 2048 MB\n", "Cannot connect to LSF. Please wait ...\n" * 2]
 )
 def test_notices_ahead_of_the_id_are_passed_over(before):
-    assert prose.submitted_id(f"{before}Job <7001> is submitted to default queue <normal>.\n", 0, "") == "7001"
+    assert messages.submitted_id(f"{before}Job <7001> is submitted to default queue <normal>.\n", 0, "") == "7001"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_notices_ahead_of_the_id_are_passed_over(before):
 )
 def test_no_id_is_never_success(text, status, in_doubt):
     with pytest.raises(Failed, match=re.escape(text) or "no job id") as raised:
-        prose.submitted_id(text, status, text)
+        messages.submitted_id(text, status, text)
     assert isinstance(raised.value, Transient) == in_doubt
 
 
@@ -106,10 +106,10 @@ def test_a_sites_own_columns_are_refused(text):
 
 
 def test_ibm_10_1_0_0():
-    assert prose.identity(
+    assert messages.identity(
         "IBM Spectrum LSF Community Edition 10.1.0.0, Jun 15 2016\nCopyright IBM Corp. 1992, 2016.\n"
         "My cluster name is cluster1\nMy master name is sys-1.example.com\n"
-    ) == prose.Identity("IBM Spectrum LSF Community Edition 10.1.0.0", "cluster1", "sys-1.example.com")
+    ) == messages.Identity("IBM Spectrum LSF Community Edition 10.1.0.0", "cluster1", "sys-1.example.com")
     assert brief(
         "JOBID USER STAT QUEUE FROM_HOST EXEC_HOST JOB_NAME SUBMIT_TIME\n"
         "2 u001749 RUN normal sys-87548.d sys-87549.d *ch_size=8 Jun 8 03:56\n"
@@ -120,7 +120,7 @@ def test_ibm_10_1_0_0():
         ("5", "pending", "", "*ch_size=8"),
         ("3", "failed", "", "help"),
     ]
-    history = prose.history(
+    history = messages.history(
         "Job <2>, User <u>, Project <default>, Command <echo Done successfully>\n"
         "Thu Jun 8 03:56:31: Submitted from host <sys-1>, to Que\nue <normal>, CWD <$HOME>;\n"
         "Thu Jun 8 04:17:46: Dispatched 1 Task(s) on Host(s) <sys-1.\ncom>, Allocated 1 Slot(s);\n"
@@ -176,15 +176,15 @@ def test_gpu_listing():
     ],
 )
 def test_recorded_histories(recorded, name, stages, code):
-    history = prose.history(recorded(name).stdout)
+    history = messages.history(recorded(name).stdout)
     assert (str(history), history.exit_code) == (stages, code)
 
 
 def test_other_recorded_prose(recorded):
-    assert prose.identity(recorded("idle_lsid").stdout).version == "volclava project 2.2"
-    assert prose.identity(recorded("all_down_lsid").stdout) is None
+    assert messages.identity(recorded("idle_lsid").stdout).version == "volclava project 2.2"
+    assert messages.identity(recorded("all_down_lsid").stdout) is None
     assert list(tables.loads(recorded("idle_lsload_w").stdout).values()) == ["ok", "unavail"]
-    assert prose.master_list('#LSF_MASTER_LIST=old\nLSF_MASTER_LIST="a b" # two\n') == ["a", "b"]
+    assert messages.master_list('#LSF_MASTER_LIST=old\nLSF_MASTER_LIST="a b" # two\n') == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_other_recorded_prose(recorded):
 )
 def test_waiting_is_a_failure_only_when_nothing_else_is_in_the_way(recorded, name, job, kind):
     text = recorded(name).stdout
-    trouble = prose.waiting_trouble(f"job {job}", "PEND", prose.pending_reasons(text)[job], "5m")
+    trouble = messages.waiting_trouble(f"job {job}", "PEND", messages.pending_reasons(text)[job], "5m")
     assert type(trouble) is kind
     assert trouble.reason.rpartition("; ")[2].removeprefix(f"job {job} was still PEND after 5m: ") in text
 
@@ -215,16 +215,16 @@ def test_any_started_job_is_read_back_and_only_known_states_end_it(number, state
 
 
 def test_a_scheduler_that_never_looks_at_a_job_fails_only_after_a_full_wait(recorded):
-    reason = prose.pending_reasons(recorded("bjobs_p_new").stdout)["8"]
-    assert type(prose.waiting_trouble("job 8", "PEND", reason, "5m")) is DidNotStart
-    assert type(prose.waiting_trouble("job 8", "PEND", reason, "1m", briefly=True)) is Busy
+    reason = messages.pending_reasons(recorded("bjobs_p_new").stdout)["8"]
+    assert type(messages.waiting_trouble("job 8", "PEND", reason, "5m")) is DidNotStart
+    assert type(messages.waiting_trouble("job 8", "PEND", reason, "1m", briefly=True)) is Busy
 
 
 @given(st.integers(1, 255), st.integers(22, 79))
 def test_wrapping_anywhere_hides_no_exit_code(code, width):
     line = f"Fri Dec 25 03:01:14: Exited with exit code {code}. The CPU time used is 0.0 seconds;"
     wrapped = f"\n{' ' * 21}".join(re.findall(f".{{1,{width}}}", line))
-    assert prose.history(f"{wrapped}\n").exit_code == code
+    assert messages.history(f"{wrapped}\n").exit_code == code
 
 
 @given(
@@ -232,7 +232,7 @@ def test_wrapping_anywhere_hides_no_exit_code(code, width):
     st.text() | st.text("12 -:*\nPENDRUN\x1c"),
 )
 def test_any_text_is_read_or_refused_with_a_cause(header, text):
-    for read in (tables.jobs, tables.hosts, tables.queues, tables.loads, tables.gpus, prose.pending_reasons):
+    for read in (tables.jobs, tables.hosts, tables.queues, tables.loads, tables.gpus, messages.pending_reasons):
         try:
             assert len(read(header + text)) <= (header + text).count("\n") + 1
         except tables.ForeignTable as refusal:

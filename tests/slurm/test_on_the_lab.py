@@ -7,7 +7,7 @@ import pytest
 
 from seatrial import cleanup
 from seatrial.clients.batch import JobSpec
-from seatrial.clients.slurm.trial import Slurm
+from seatrial.clients.slurm import Slurm
 from seatrial.errors import Blocked, Failed
 from seatrial.lab import visiting
 from seatrial.lab.proving import run_suite

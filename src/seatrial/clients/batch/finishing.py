@@ -4,16 +4,14 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from seatrial import waiting
 from seatrial.clients.batch import scripts
-from seatrial.clients.batch.model import UNLISTED, Job, Outcome
+from seatrial.clients.batch.connection import Connection
+from seatrial.clients.batch.model import UNLISTED, Job, Outcome, Status
 from seatrial.errors import DidNotFinish, DidNotStart, Failed, Transient, Trouble, Unreachable
 from seatrial.text import duration, listing, plural
-
-if TYPE_CHECKING:
-    from seatrial.clients.batch.jobs import Jobs
 
 PER_TRIP = 100
 
@@ -22,10 +20,18 @@ class NotShared(DidNotStart):
     """A job left no trace in its work folder."""
 
 
+class _Owner(Protocol):
+    system: Connection
+
+    def look(self, jobs: Sequence[Job]) -> list[Status]: ...
+
+    def why_waiting(self, jobs: Sequence[Job], waited: float) -> list[Trouble]: ...
+
+
 class Finishing:
     """Each job has `patience` to start, `limit` to run, and `timeouts.react` to be accounted for after that."""
 
-    def __init__(self, owner: "Jobs", jobs: Sequence[Job], *, patience: float, limit: float) -> None:
+    def __init__(self, owner: _Owner, jobs: Sequence[Job], *, patience: float, limit: float) -> None:
         self._owner = owner
         self._system = owner.system
         self._timeouts = owner.system.run.timeouts

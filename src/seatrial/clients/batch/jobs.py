@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from seatrial import evidence, waiting
 from seatrial.clients.batch import scripts, submitting
+from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.finishing import Finishing, NotShared
 from seatrial.clients.batch.model import UNLISTED, Job, JobSpec, Outcome, Phase, Status
 from seatrial.errors import Blocked, DidNotFinish, Failed, Trouble
@@ -18,9 +19,6 @@ from seatrial.files import write_atomically
 from seatrial.ledger import Thing
 from seatrial.records import Tone
 from seatrial.text import duration, listing, plural, printable
-
-if TYPE_CHECKING:
-    from seatrial.clients.batch.system import BatchSystem
 
 T = TypeVar("T")
 
@@ -39,7 +37,7 @@ _TONES: dict[Phase, Tone] = {
 class Jobs:
     """They share one work folder, which is made with the first of them. Safe to use from several threads."""
 
-    def __init__(self, system: "BatchSystem") -> None:
+    def __init__(self, system: Connection) -> None:
         self.system = system
         self._run = system.run
         self._folder = ""
@@ -97,7 +95,10 @@ class Jobs:
         if not jobs:
             return []
         patience, limit = patience or self.patience, limit or self._run.timeouts.start
-        return Finishing(self, jobs, patience=patience, limit=limit).wait()
+        results = dict(zip(jobs, Finishing(self, jobs, patience=patience, limit=limit).wait(), strict=True))
+        if lost := [job for job in jobs if isinstance(results[job], Failed) and job.status.node]:
+            results |= self.system.retrying(lambda: self.system.scheduler.lost_with_their_nodes(lost))
+        return [results[job] for job in jobs]
 
     def attempt(
         self, specs: Sequence[JobSpec], *, patience: float | None = None, limit: float | None = None
@@ -168,7 +169,7 @@ class Jobs:
 
     def status(self, job: Job) -> Status:
         """How the job is just now."""
-        return self.system.patiently(lambda: self.look([job])[0])
+        return self.system.retrying(lambda: self.look([job])[0])
 
     def why_waiting(self, jobs: Sequence[Job], waited: float) -> list[Trouble]:
         """The scheduler's reasons for jobs that we have given up on."""
@@ -176,7 +177,7 @@ class Jobs:
             return []
         if waited >= self._run.timeouts.pending and not all(job.spec.node or job.spec.gpus for job in jobs):
             self._flag("slow").touch()
-        return self.system.patiently(lambda: self.system.scheduler.why_waiting(jobs, duration(waited)))
+        return self.system.retrying(lambda: self.system.scheduler.why_waiting(jobs, duration(waited)))
 
     def measure_start(self, job: Job) -> None:
         if job.started is not None:
@@ -206,6 +207,7 @@ class Jobs:
         return jobs, refused
 
     def _new(self, spec: JobSpec) -> Job:
+        self.system.scheduler.require_possible(spec)
         stem = f"{self.folder}/{next(self._numbers)}"
         purpose = f"{spec.gpus}gpu-{spec.purpose}" if spec.gpus else spec.purpose
         name = self._run.ledger.record(Thing(self.system.name, "job", self._run.name(purpose))).name

@@ -1,18 +1,13 @@
 """Runs a `Workload` on Slurm or LSF, as one job."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from seatrial.clients.batch import model
+from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.model import Job, JobSpec, Outcome
 from seatrial.errors import DidNotFinish, NotApplicable, Trouble
 from seatrial.launcher import Launch, Launcher, Node, Output, Request
-
-if TYPE_CHECKING:
-    from seatrial.clients.batch.system import BatchSystem
-
-AT_ONCE = 200  # of our jobs in the queue, which sites limit
 
 # LSF shows a job's own output only at its end, so the script writes to a file.
 _ONE_RANK = """export SEATRIAL_RANK=0 SEATRIAL_SIZE=1 SEATRIAL_FIRST=127.0.0.1
@@ -28,10 +23,12 @@ exit "$code"
 class BatchLauncher(Launcher):
     """The launcher of both schedulers. Given a check's `jobs`, it shares their work folder."""
 
-    def __init__(self, system: "BatchSystem", jobs: Jobs | None = None) -> None:
+    per_call = 200  # of our jobs in the queue at once, which sites limit
+
+    def __init__(self, system: Connection, jobs: Jobs | None = None) -> None:
         super().__init__(system)
         self._system = system
-        self._jobs = jobs or system.jobs()
+        self._jobs = jobs or Jobs(system)
         self._listed: dict[str, model.Node] = {}
 
     def nodes(self) -> list[Node]:
@@ -50,8 +47,8 @@ class BatchLauncher(Launcher):
     def finish_each(self, requests: Sequence[Request]) -> list[list[Output] | Trouble]:
         """With one status command for all of them at each look. Trouble with the work folder is raised."""
         results: list[list[Output] | Trouble] = []
-        for at in range(0, len(requests), AT_ONCE):
-            batch = requests[at : at + AT_ONCE]
+        for at in range(0, len(requests), self.per_call):
+            batch = requests[at : at + self.per_call]
             for request, result in zip(batch, self._jobs.attempt([self._spec(each) for each in batch]), strict=True):
                 results.append(_outputs(result, _only(request.nodes)))
         return results

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from seatrial.clients.batch.model import Job, Node, Status
+from seatrial.clients.batch.model import Job, JobSpec, Node, Status
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import Trouble
 
@@ -20,6 +20,9 @@ class Scheduler(ABC):
 
     def __init__(self, shell: Shell) -> None:
         self.shell = shell
+
+    def require_possible(self, spec: JobSpec) -> None:
+        """Raise `NotAllowed` for a job that would be accepted and could never run."""
 
     @abstractmethod
     def submit_command(self, job: Job) -> Command:
@@ -60,6 +63,10 @@ class Scheduler(ABC):
 
         `Blocked` where other people's work is or may be in its way; `Failed` where nothing is.
         """
+
+    def lost_with_their_nodes(self, jobs: Sequence[Job]) -> Mapping[Job, Trouble]:
+        """Of jobs that seem to hang or to have lost their output, those whose node is dead, with that reason."""
+        return {}
 
     @abstractmethod
     def details(self, jobs: Sequence[Job]) -> str:

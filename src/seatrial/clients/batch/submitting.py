@@ -3,21 +3,18 @@
 import shlex
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from seatrial import evidence, waiting
 from seatrial.clients.batch import scripts
+from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.model import Job
 from seatrial.clients.shell import NoAnswer, Result
 from seatrial.errors import Blocked, Transient, Trouble, Unreachable
 
-if TYPE_CHECKING:
-    from seatrial.clients.batch.system import BatchSystem
-
 PER_TRIP = 50
 
 
-def submit(system: "BatchSystem", jobs: Sequence[Job]) -> dict[Job, Trouble]:
+def submit(system: Connection, jobs: Sequence[Job]) -> dict[Job, Trouble]:
     """Give each job its id, and return the refusals. The jobs must be in the ledger."""
     refused: dict[Job, Trouble] = {}
     for at in range(0, len(jobs), PER_TRIP):
@@ -36,7 +33,7 @@ def submit(system: "BatchSystem", jobs: Sequence[Job]) -> dict[Job, Trouble]:
     return refused
 
 
-def _send(system: "BatchSystem", jobs: Sequence[Job]) -> Sequence[Result | NoAnswer]:
+def _send(system: Connection, jobs: Sequence[Job]) -> Sequence[Result | NoAnswer]:
     scheduler, folder = system.scheduler, jobs[0].folder
     wrapper, variable = system.section.wrapper, scheduler.node_variable
     commands = [
@@ -53,10 +50,10 @@ def _send(system: "BatchSystem", jobs: Sequence[Job]) -> Sequence[Result | NoAns
             raise Blocked(f"cannot write to the work folder: {made.said}", hint=system.folders.hint)
         return results
 
-    return system.patiently(send)  # repeated only while the host cannot be entered, when nothing has run
+    return system.retrying(send)  # repeated only while the host cannot be entered, when nothing has run
 
 
-def _find(system: "BatchSystem", job: Job, doubt: Trouble) -> str:
+def _find(system: Connection, job: Job, doubt: Trouble) -> str:
     evidence.retry(f"{doubt.reason}; looking for the job by name")
     try:
         found = waiting.wait(

@@ -1,48 +1,21 @@
-"""A batch scheduler as a whole: its shell, its nodes, and the removal of what runs left on it."""
+"""A batch scheduler as a whole: its preflight, what `doctor` says of it, and a check's jobs and launcher."""
 
 import shlex
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-from seatrial import cleanup, waiting
-from seatrial.clients.batch.folders import Folders
+from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.launcher import BatchLauncher
-from seatrial.clients.batch.model import Node, Status
-from seatrial.clients.batch.scheduler import Scheduler
-from seatrial.clients.shell import Environment, Shell
 from seatrial.errors import Blocked, Unreachable
-from seatrial.ledger import Thing
-from seatrial.profile.batch import BatchSection
 from seatrial.records import SystemInfo
-from seatrial.run import Run
-from seatrial.systems import Finding, System
+from seatrial.systems import Finding
 from seatrial.text import listing, plural
 
-T = TypeVar("T")
 
-CANCEL_AGAIN_AFTER = 3.0
-
-
-class BatchSystem(System):
-    """A subclass sets `scheduler` after this `__init__`, and extends `examine` and `survey`."""
-
-    scheduler: Scheduler
-    unset: ClassVar[tuple[str, ...]] = ()
-    """Shell patterns for the variables that would change what the scheduler's commands do or print."""
-    export: ClassVar[Mapping[str, str]] = {}
-
-    def __init__(self, run: Run, section: BatchSection) -> None:
-        super().__init__(run)
-        self.section = section
-        environment = Environment(section.profile, section.setup, self.unset, self.export)
-        self.shell = Shell(section.host, system=self.name, limit=run.timeouts.call, environment=environment)
-        self.folders = Folders(run, self.name, self.shell, section.work_dir)
-        self.seen_ended: set[str] = set()
-        """Names of jobs that this process saw end, which need no cancelling."""
+class BatchSystem(Connection):
+    """A subclass sets `scheduler` after `__init__`, and extends `examine` and `survey`."""
 
     @abstractmethod
     def identify(self) -> SystemInfo:
@@ -53,27 +26,7 @@ class BatchSystem(System):
         return Jobs(self)
 
     def launcher(self) -> BatchLauncher:
-        return BatchLauncher(self)
-
-    def patiently(self, ask: Callable[[], T]) -> T:
-        """Repeat a question that fails in a passing way."""
-        return waiting.retrying(ask, within=self.run.timeouts.retry)
-
-    def nodes(self) -> list[Node]:
-        """The nodes that the profile does not ignore, as they are now."""
-        return [node for node in self.patiently(self.scheduler.nodes) if not self.section.ignores(node.name)]
-
-    def known_nodes(self) -> list[Node]:
-        """`nodes` as they were when first asked for in this run."""
-        rows = self.run.once(f"{self.name}-nodes", lambda: [asdict(node) for node in self.nodes()])
-        return [Node(**row) for row in rows]
-
-    def gpu_nodes(self) -> list[Node]:
-        """The known nodes that have GPUs, usable or not."""
-        return [node for node in self.known_nodes() if node.gpus]
-
-    def free_gpus(self) -> Mapping[str, int]:
-        return {node.name: node.free_gpus for node in self.nodes() if node.usable and node.gpus}
+        return BatchLauncher(self, self.jobs())
 
     def preflight(self) -> SystemInfo:
         def reach() -> SystemInfo:
@@ -90,26 +43,14 @@ class BatchSystem(System):
             info.facts |= {"login host": self.shell.name, "user": user.stdout.strip()}
             return info
 
-        return self.patiently(reach)
-
-    def remove(self, things: Sequence[Thing]) -> None:
-        try:
-            self._end_jobs({thing.name for thing in things if thing.kind == "job"} - self.seen_ended)
-        finally:
-            # Even if a job remains: without its folder it ends as soon as it starts, and a heartbeat stops.
-            self.patiently(lambda: self.folders.remove([thing for thing in things if thing.kind == "folder"]))
-        cleanup.refuse_others(things, "job", "folder")
-
-    def leftovers(self) -> list[Thing]:
-        jobs = self.folders.jobs_among(self.patiently(self.scheduler.unfinished), self.scheduler.details)
-        return jobs + self.patiently(self.folders.existing)
+        return self.retrying(reach)
 
     def examine(self) -> Iterator[Finding]:
         try:
             yield Finding("ok", f"the work folder {self.folders.root()} is writable")
         except Blocked as trouble:
             yield Finding("problem", trouble.reason, trouble.hint)
-        if not self.patiently(lambda: self.shell.run("command -v timeout")).ok:
+        if not self.retrying(lambda: self.shell.run("command -v timeout")).ok:
             yield Finding(
                 "warning", f"{self.shell.name} has no `timeout`, so a hung command stays there", "Install coreutils."
             )
@@ -130,30 +71,3 @@ class BatchSystem(System):
 
     def survey(self) -> dict[str, Any]:
         return {}
-
-    def close(self) -> None:
-        self.shell.close()
-
-    def _end_jobs(self, names: set[str]) -> None:
-        """By name, since a submission that gave no id may have made a job, or several."""
-        if not names:
-            return
-        self.patiently(lambda: self.scheduler.cancel(sorted(names)))
-        asked = time.monotonic()
-
-        def survivors() -> list[Status]:
-            nonlocal asked
-            left = [status for status in self.scheduler.unfinished() if status.name in names]
-            if left and time.monotonic() - asked > CANCEL_AGAIN_AFTER:
-                self.scheduler.cancel_again(left)
-                asked = time.monotonic()
-            return left
-
-        waiting.wait(
-            f"{plural(len(names), 'cancelled job')} to end",
-            survivors,
-            lambda left: not left,
-            within=self.run.timeouts.cleanup,
-            seen=lambda left: listing(f"job {status.id} is {status}" for status in left) or "none is left",
-            shortest_pause=0.1,
-        )

@@ -3,7 +3,7 @@
 from seatrial import evidence
 from seatrial.clients.batch import Node
 from seatrial.clients.batch.model import same_host
-from seatrial.clients.lsf.prose import Identity
+from seatrial.clients.lsf.messages import Identity
 from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.lsf.tables import Queue
 from seatrial.errors import Blocked, NotApplicable
@@ -20,13 +20,13 @@ class Cluster:
         self._commands = system.scheduler
 
     def identity(self) -> Identity:
-        identity = self._system.patiently(self._commands.identity)
+        identity = self._system.retrying(self._commands.identity)
         evidence.note(f"{identity.version}: cluster {identity.cluster}, master {identity.master}")
         return identity
 
     def master_candidates(self) -> list[str]:
         """The hosts that may be master, the preferred one first; none if neither profile nor lsf.conf says."""
-        return self._section.masters or self._system.patiently(self._commands.master_list)
+        return self._section.masters or self._system.retrying(self._commands.master_list)
 
     def is_candidate(self, host: str) -> bool:
         candidates = self.master_candidates()
@@ -37,8 +37,8 @@ class Cluster:
         candidates = self.master_candidates()
         if len(candidates) < 2:
             raise NotApplicable("neither lsf.masters nor LSF_MASTER_LIST names a standby master")
-        loads = self._system.patiently(self._commands.loads)
-        configured = self._system.patiently(self._commands.master_list) if self._section.masters else candidates
+        loads = self._system.retrying(self._commands.loads)
+        configured = self._system.retrying(self._commands.master_list) if self._section.masters else candidates
         unready = []
         for name in candidates:
             status = next((status for host, status in loads.items() if same_host(host, name)), "not listed by lsload")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from seatrial.clients.batch import BatchSystem
-from seatrial.clients.lsf.commands import Commands
+from seatrial.clients.lsf.scheduler import LsfScheduler
 from seatrial.clients.lsf.tables import Queue
 from seatrial.errors import Failed, NotApplicable
 from seatrial.profile.lsf import LsfSection
@@ -19,7 +19,7 @@ _CONTROLS = ("bstop", "bresume", "btop", "bpeek", "bhist", "bparams", "lsload")
 class LsfSystem(BatchSystem):
     name = "lsf"
     section: LsfSection
-    scheduler: Commands
+    scheduler: LsfScheduler
     unset = (
         *("BSUB_*", "LSB_*_FORMAT", "LSB_DEFAULTQUEUE", "LSB_SHORT_HOSTLIST", "LSB_DISPLAY_YEAR"),
         *("LSB_BJOBS_PENDREASON_LEVEL", "CUDA_VISIBLE_DEVICES"),
@@ -31,7 +31,7 @@ class LsfSystem(BatchSystem):
 
     def __init__(self, run: Run, section: LsfSection) -> None:
         super().__init__(run, section)
-        self.scheduler = Commands(self.shell, run, section)
+        self.scheduler = LsfScheduler(self.shell, run, section)
 
     def identify(self) -> SystemInfo:
         identity = self.scheduler.identity()
@@ -43,11 +43,11 @@ class LsfSystem(BatchSystem):
         return self.section.queue or next(iter(self.default_queues()), "")
 
     def default_queues(self) -> list[str]:
-        return self.run.once("lsf-default-queues", lambda: self.patiently(self.scheduler.default_queues))
+        return self.run.once("lsf-default-queues", lambda: self.retrying(self.scheduler.default_queues))
 
     def queues(self) -> tuple[list[Queue], list[Queue]]:
         """The queues that the profile names or relies on, and the others."""
-        listed = {queue.name: queue for queue in self.patiently(self.scheduler.queues)}
+        listed = {queue.name: queue for queue in self.retrying(self.scheduler.queues)}
         names = dict.fromkeys(filter(None, [self.own_queue(), *self.section.queues, self.section.gpu_queue]))
         needed = [listed.pop(name, Queue(name, "not listed by bqueues")) for name in names]
         return needed, list(listed.values())
@@ -64,7 +64,7 @@ class LsfSystem(BatchSystem):
 
     def examine(self) -> Iterator[Finding]:
         probes = [["id", "-u"], *(["command", "-v", name] for name in _CONTROLS)]
-        user, *found = self.patiently(lambda: self.shell.run_all(probes))
+        user, *found = self.retrying(lambda: self.shell.run_all(probes))
         if user.stdout.strip() == "0":
             yield Finding("warning", "we are root, whose jobs LSF refuses by default", "Log in as an ordinary user.")
         if missing := [name for name, result in zip(_CONTROLS, found, strict=True) if not result.ok]:
@@ -80,8 +80,8 @@ class LsfSystem(BatchSystem):
     def survey(self) -> dict[str, Any]:
         nodes = self.nodes()
         found = {
-            "cluster": self.patiently(self.scheduler.identity).cluster,
-            "masters": self.patiently(self.scheduler.master_list),
+            "cluster": self.retrying(self.scheduler.identity).cluster,
+            "masters": self.retrying(self.scheduler.master_list),
             "hosts": [node.name for node in nodes],
             "gpu_hosts": {node.name: node.gpus for node in nodes if node.gpus},
         }

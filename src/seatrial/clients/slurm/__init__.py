@@ -1,1 +1,5 @@
 """Slurm, through its commands on a login host."""
+
+from seatrial.clients.slurm.client import Slurm
+
+__all__ = ["Slurm"]

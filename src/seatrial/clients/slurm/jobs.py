@@ -2,20 +2,16 @@
 
 import shlex
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from seatrial import evidence
-from seatrial.clients.batch import Job, Jobs, JobSpec, Outcome, Status, scripts
+from seatrial.clients.batch import BatchSystem, Job, Jobs, JobSpec, Outcome, Status, scripts
 from seatrial.clients.shell import write_file
 from seatrial.clients.slurm import commands
 from seatrial.clients.slurm.parsing import JobRow
-from seatrial.errors import DidNotStart, Failed, NotAllowed, NotApplicable, Transient, Trouble, Unreachable
+from seatrial.clients.slurm.scheduler import SlurmScheduler
+from seatrial.errors import Failed, NotApplicable, Transient, Unreachable
 from seatrial.text import duration
-
-if TYPE_CHECKING:
-    from seatrial.clients.slurm.system import SlurmSystem
 
 SLOWEST_POLL = 32  # seconds between the looks that `sbatch --wait` takes, in the end
 
@@ -23,12 +19,12 @@ SLOWEST_POLL = 32  # seconds between the looks that `sbatch --wait` takes, in th
 class SlurmJobs(Jobs):
     """One check's jobs, with arrays, dependencies and job control."""
 
-    system: "SlurmSystem"
-
-    def __init__(self, system: "SlurmSystem") -> None:
+    def __init__(self, system: BatchSystem) -> None:
         super().__init__(system)
-        self.site = system.section
-        self.cluster = system.cluster
+        assert isinstance(system.scheduler, SlurmScheduler)
+        self._scheduler = system.scheduler
+        self.site = system.scheduler.section
+        self.cluster = system.scheduler.cluster
 
     def submit_array(self, spec: JobSpec, count: int) -> list[Job]:
         """Submit an array of the tasks 0 to `count` - 1, and return the tasks."""
@@ -50,7 +46,7 @@ class SlurmJobs(Jobs):
                 )
                 job.id = system.scheduler.submitted_id(job, result)
             except Transient as doubt:
-                if not (found := system.patiently(lambda: system.scheduler.named(job.name))):
+                if not (found := system.retrying(lambda: system.scheduler.named(job.name))):
                     raise
                 job.id = found[0].id
                 if self.status(job).phase in ("pending", "held") and time.monotonic() - job.submitted >= patience:
@@ -59,23 +55,9 @@ class SlurmJobs(Jobs):
             step.detail = f"exit status {result.status} after {duration(time.monotonic() - job.submitted)}"
         return result.status, self.finish([job])[0]
 
-    def settle(
-        self, jobs: Sequence[Job], *, patience: float | None = None, limit: float | None = None
-    ) -> list[Outcome | Trouble]:
-        """A job that was sent to a dead node only seems to hang or to lose its output, so the node is looked up."""
-        results = super().settle(jobs, patience=patience, limit=limit)
-        lost = [at for at, result in enumerate(results) if isinstance(result, Failed) and jobs[at].status.node]
-        if lost:
-            silent = {row.name: row for row in self.system.patiently(self.cluster.read_nodes) if row.silent}
-            for at in lost:
-                if row := silent.get(jobs[at].status.node):
-                    reason = f"{jobs[at]} was sent to {row.name}, which is {row.unusable}"
-                    results[at] = DidNotStart(reason, hint="Is slurmd running there, and can the controller reach it?")
-        return results
-
     def granted(self, job: Job) -> JobRow:
         """What Slurm gave a job that has started."""
-        for row in self.system.patiently(lambda: self.system.scheduler.rows([job])):
+        for row in self.system.retrying(lambda: self._scheduler.rows([job])):
             if row.status.id == job.id:
                 return row
         raise Failed(f"Slurm no longer lists {job}", hint="MinJobAge may be too short.")
@@ -90,7 +72,7 @@ class SlurmJobs(Jobs):
 
     def write(self, name: str, text: str = "") -> None:
         """Put a file into the work folder, for a job that waits for it."""
-        result = self.system.patiently(lambda: self.system.shell.run(write_file(f"{self.folder}/{name}", text)))
+        result = self.system.retrying(lambda: self.system.shell.run(write_file(f"{self.folder}/{name}", text)))
         if not result.ok:
             raise Failed(f"cannot write to the work folder: {result.said}", hint=self.system.folders.hint)
 
@@ -112,13 +94,6 @@ class SlurmJobs(Jobs):
     def resume(self, job: Job) -> None:
         self._order("scontrol", "resume", job.id)
 
-    def _new(self, spec: JobSpec) -> Job:
-        """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
-        partition = self.cluster.partitions.get(self.system.scheduler.partition_for(spec) or "")
-        if partition and partition.state != "UP":
-            raise NotAllowed(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
-        return super()._new(spec)
-
     def _order(self, *command: str) -> None:
         """An order whose answer was lost may have been carried out, so a complaint about its repeat is no failure."""
         attempts = 0
@@ -133,4 +108,4 @@ class SlurmJobs(Jobs):
                     raise trouble
 
         with evidence.step(shlex.join(command)):
-            self.system.patiently(send)
+            self.system.retrying(send)

@@ -144,9 +144,9 @@ def _wait_for_the_other(jobs: SlurmJobs, first: Job, second: Job, node: NodeRow)
         return not _waits(status)
 
     def explain(status: Status) -> Trouble:
-        now = jobs.system.patiently(lambda: jobs.cluster.read_nodes(node.name))
+        now = jobs.system.retrying(lambda: jobs.cluster.read_nodes(node.name))
         capped = partition.settings.get("MaxCPUsPerNode", "").isdecimal()  # other jobs may have used up the cap
-        crowded = capped or jobs.system.patiently(jobs.cluster.others_are_waiting)
+        crowded = capped or jobs.system.retrying(jobs.cluster.others_are_waiting)
         cause = passing_cause(granted, status, now[0] if now else node, first.spec.gpus, crowded=crowded)
         waited = duration(jobs.system.run.timeouts.react)
         return type(cause)(f"only one task of array {granted.id} ran for {waited}: {cause.reason}", hint=cause.hint)

@@ -46,7 +46,7 @@ def scatter(jobs: SlurmJobs, function: Callable[[T], R], inputs: Sequence[T], *,
     for outcome in outcomes:
         require_success(outcome, jobs.site.python)
     fetch = [f"base64 <{shlex.quote(f'{jobs.folder}/results.{index}')}" for index in range(tasks)]
-    fetched = jobs.system.patiently(lambda: jobs.system.shell.run_all(fetch, what="fetching the results"))
+    fetched = jobs.system.retrying(lambda: jobs.system.shell.run_all(fetch, what="fetching the results"))
     results: list[R] = []
     for outcome, share, result in zip(outcomes, shares, fetched, strict=True):
         if not result.ok:

@@ -8,7 +8,7 @@ from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending
 from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
 from seatrial.clients.slurm.parsing import JobRow
-from seatrial.errors import DidNotStart, Failed, Transient, Trouble
+from seatrial.errors import DidNotStart, Failed, NotAllowed, Transient, Trouble
 from seatrial.profile.slurm import SlurmSection
 
 
@@ -21,16 +21,22 @@ class SlurmScheduler(Scheduler):
 
     def __init__(self, shell: Shell, cluster: Cluster, section: SlurmSection, lifetime: float) -> None:
         super().__init__(shell)
-        self._cluster = cluster
-        self._section = section
+        self.cluster = cluster
+        self.section = section
         self._lifetime = lifetime
 
     def partition_for(self, spec: JobSpec) -> str | None:
-        return spec.queue or (self._cluster.gpu_partition if spec.gpus else None) or self._cluster.home_partition
+        return spec.queue or (self.cluster.gpu_partition if spec.gpus else None) or self.cluster.home_partition
+
+    def require_possible(self, spec: JobSpec) -> None:
+        """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
+        partition = self.cluster.partitions.get(self.partition_for(spec) or "")
+        if partition and partition.state != "UP":
+            raise NotAllowed(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
 
     def submit_command(self, job: Job) -> list[str]:
-        spec, section, partition = job.spec, self._section, self.partition_for(job.spec)
-        known = self._cluster.partitions.get(partition or "")
+        spec, section, partition = job.spec, self.section, self.partition_for(job.spec)
+        known = self.cluster.partitions.get(partition or "")
         minutes = min(job.minutes, (known and known.max_minutes) or job.minutes)
         stem = job.stem + (".%a" if any(argument.startswith("--array=") for argument in spec.args) else "")
         wishes = {
@@ -97,7 +103,7 @@ class SlurmScheduler(Scheduler):
 
     def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
         nodes = self.nodes()
-        crowded = not all(job.status.reason for job in jobs) and self._cluster.others_are_waiting()
+        crowded = not all(job.status.reason for job in jobs) and self.cluster.others_are_waiting()
 
         def candidates(job: Job) -> list[Node]:
             if job.spec.node:
@@ -106,15 +112,25 @@ class SlurmScheduler(Scheduler):
 
         return [pending.explain(job, candidates(job), waited, crowded=crowded) for job in jobs]
 
+    def lost_with_their_nodes(self, jobs: Sequence[Job]) -> Mapping[Job, Trouble]:
+        silent = {row.name: row for row in self.cluster.read_nodes() if row.silent}
+        hint = "Is slurmd running there, and can the controller reach it?"
+        return {
+            job: DidNotStart(f"{job} was sent to {node}, which is {silent[node].unusable}", hint=hint, node=node)
+            for job in jobs
+            for node in [job.status.node]
+            if node in silent
+        }
+
     def details(self, jobs: Sequence[Job]) -> str:
         results = self.shell.run_all([["scontrol", "--details", "show", "job", job.id] for job in jobs])
         return "\n".join(result.text.strip() for result in results)
 
     def nodes(self) -> list[Node]:
-        return self._cluster.nodes()
+        return self.cluster.nodes()
 
     def _gres(self, spec: JobSpec) -> str:
-        kind = self._cluster.gpu_type_for(spec.node)
+        kind = self.cluster.gpu_type_for(spec.node)
         return f"gpu:{kind}:{spec.gpus}" if kind else f"gpu:{spec.gpus}"
 
     def _list(self, *options: str) -> list[Status]:

@@ -57,7 +57,7 @@ class SlurmSystem(BatchSystem):
         return SystemInfo(version, facts=facts)
 
     def examine(self) -> Iterator[Finding]:
-        for controller in self.patiently(self.cluster.controllers):
+        for controller in self.retrying(self.cluster.controllers):
             if not controller.up:
                 yield Finding("problem", f"the {controller.role} controller on {controller.host} is DOWN", "Start it.")
         for problem in health.partition_problems(self.cluster):
@@ -89,7 +89,7 @@ class SlurmSystem(BatchSystem):
     def _rehearse(self, spec: JobSpec) -> Finding:
         """Have Slurm judge a submission without making it."""
         command = self.scheduler.submit_command(Job(spec, "seatrial-doctor", "seatrial-doctor", 1, (0, 0)))
-        result = self.patiently(lambda: self.shell.run([*command, "--test-only", "--wrap=true"]))
+        result = self.retrying(lambda: self.shell.run([*command, "--test-only", "--wrap=true"]))
         if result.ok:
             return Finding("ok", f"Slurm would accept {spec.purpose}")
         remedy = commands.trouble(result).hint or "Check partition, account, qos, gpu_type and submit_args."

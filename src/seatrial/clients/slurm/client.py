@@ -25,7 +25,7 @@ class Slurm:
         self.jobs = system.jobs()
 
     def controllers(self) -> list[Controller]:
-        return self.system.patiently(self.cluster.controllers)
+        return self.system.retrying(self.cluster.controllers)
 
     def partition_problems(self) -> list[str]:
         return health.partition_problems(self.cluster)

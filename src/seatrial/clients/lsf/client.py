@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from seatrial import evidence, scenarios
 from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Phase, Status, Sweep, reach_each_node
-from seatrial.clients.lsf import prose
+from seatrial.clients.lsf import messages
 from seatrial.clients.lsf.cluster import Cluster
 from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.shell import Result
@@ -72,7 +72,7 @@ class Lsf:
     def deferred(self, *purposes: str) -> list[Job]:
         """Jobs with a start time some minutes ahead. They stay pending, and no cluster has to be filled for it."""
         minutes = max(2, min(15, int(self._system.run.timeouts.lifetime / 60)))
-        start = self._system.patiently(lambda: self._commands.time_of_day(minutes))
+        start = self._system.retrying(lambda: self._commands.time_of_day(minutes))
         return self.jobs.submit_all([JobSpec(purpose, args=["-b", start]) for purpose in purposes])
 
     def held(self) -> Job:
@@ -92,7 +92,7 @@ class Lsf:
 
     def btop(self, job: Job, *, ahead_of: Job) -> None:
         """Move `job` to the top, and wait until `bjobs` lists it ahead of the other."""
-        answer = self._system.patiently(lambda: self._commands.control("btop", job))
+        answer = self._system.retrying(lambda: self._commands.control("btop", job))
         self.jobs.watch(
             f"{job} to be listed first",
             lambda: self._order([job, ahead_of]),
@@ -146,15 +146,15 @@ class Lsf:
         """What `bjobs -l` says that a finished job exited with."""
         return self.jobs.watch(
             f"LSF's record of how {job} ended",
-            lambda: prose.history(self._commands.details([job])),
+            lambda: messages.history(self._commands.details([job])),
             lambda history: {"done", "exited"} & set(history.stages),
         ).exit_code
 
-    def history(self, job: Job) -> prose.History:
+    def history(self, job: Job) -> messages.History:
         """What `bhist` records of a finished job, once it has caught up with the job's end."""
         history = self.jobs.watch(
             f"bhist to record the end of {job}",
-            lambda: prose.history(self._commands.history(job)),
+            lambda: messages.history(self._commands.history(job)),
             lambda history: {"done", "exited"} & set(history.stages),
             hint="bhist reads lsb.events, which the login host must be able to see.",
         )
@@ -167,5 +167,5 @@ class Lsf:
 
     def _control(self, command: str, job: Job, *until: Phase) -> Status:
         with evidence.step(f"{command} {job.id}") as step:
-            step.detail = self._system.patiently(lambda: self._commands.control(command, job))
+            step.detail = self._system.retrying(lambda: self._commands.control(command, job))
         return self.jobs.wait_for(job, *until, after=command)

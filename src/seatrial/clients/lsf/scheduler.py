@@ -10,7 +10,7 @@ from typing import TypeVar
 from seatrial import naming
 from seatrial.clients.batch import Job, Node, Scheduler, Status
 from seatrial.clients.batch.model import gpus_of, same_host
-from seatrial.clients.lsf import prose, tables
+from seatrial.clients.lsf import messages, tables
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable
 from seatrial.profile.lsf import LsfSection
@@ -27,7 +27,7 @@ _COLUMNS = {
 }
 
 
-class Commands(Scheduler):
+class LsfScheduler(Scheduler):
     title = "LSF"
     programs = ("lsid", "bhosts", "bqueues", "bsub", "bjobs", "bkill")
     node_variable = "LSB_MCPU_HOSTS"
@@ -39,9 +39,9 @@ class Commands(Scheduler):
         self._reformatted: set[str] = set()
         self._lacking: set[str] = set()
 
-    def identity(self) -> prose.Identity:
+    def identity(self) -> messages.Identity:
         result = self.shell.run(["lsid"])
-        if found := prose.identity(result.stdout):
+        if found := messages.identity(result.stdout):
             return found
         raise self._failure(result)
 
@@ -49,10 +49,10 @@ class Commands(Scheduler):
         return self._table(["bqueues"], tables.queues)
 
     def default_queues(self) -> list[str]:
-        return prose.default_queues(self._answer(["bparams"]).stdout)
+        return messages.default_queues(self._answer(["bparams"]).stdout)
 
     def master_list(self) -> list[str]:
-        return prose.master_list(self.shell.run('grep LSF_MASTER_LIST "${LSF_ENVDIR:-/etc}/lsf.conf"').stdout)
+        return messages.master_list(self.shell.run('grep LSF_MASTER_LIST "${LSF_ENVDIR:-/etc}/lsf.conf"').stdout)
 
     def loads(self) -> dict[str, str]:
         return tables.loads(self._answer(["lsload", "-w"]).stdout)
@@ -72,7 +72,7 @@ class Commands(Scheduler):
         result = self.shell.run(["bhosts", "-gpu", "-w"])
         if "HOST_NAME" in result.stdout:
             return tables.gpus(result.stdout)
-        if prose.is_passing(result.text) or not (result.ok or result.text.strip()):
+        if messages.is_passing(result.text) or not (result.ok or result.text.strip()):
             raise self._failure(result)
         if "do not have GPUs" in result.text or not result.text.strip():
             return {}
@@ -106,7 +106,7 @@ class Commands(Scheduler):
         return f'{{ end={end}; bsub ${{end:+-t "$end"}} {shlex.join(words)}; }}'
 
     def submitted_id(self, job: Job, result: Result) -> str:
-        return prose.submitted_id(result.text, result.status, result.said)
+        return messages.submitted_id(result.text, result.status, result.said)
 
     def statuses(self, jobs: Sequence[Job]) -> Mapping[str, Status]:
         return _by_id(jobs, self._jobs(*(job.id for job in jobs)))
@@ -137,15 +137,15 @@ class Commands(Scheduler):
 
     def pending_reasons(self, jobs: Sequence[Job]) -> dict[str, str]:
         result = self.shell.run(["bjobs", "-p", *(job.id for job in jobs)])
-        if prose.is_passing(result.stderr) and not result.stdout.strip():
+        if messages.is_passing(result.stderr) and not result.stdout.strip():
             raise self._failure(result)
-        found = prose.pending_reasons(result.stdout)
+        found = messages.pending_reasons(result.stdout)
         return {job.id: found.get(job.id) or found.get(job.id[-SHOWN_DIGITS:], "") for job in jobs}
 
     def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
         reasons = self.pending_reasons(jobs)
         return [
-            prose.waiting_trouble(str(job), job.status.state, reasons[job.id], waited, briefly=bool(job.spec.node))
+            messages.waiting_trouble(str(job), job.status.state, reasons[job.id], waited, briefly=bool(job.spec.node))
             for job in jobs
         ]
 
@@ -170,7 +170,7 @@ class Commands(Scheduler):
         if "permission denied" in result.text.lower():
             hint = "Set lsf.btop to false if it is kept for administrators." if command == "btop" else ""
             raise Blocked(f"{command} is not permitted on our own {job}: {result.said}", hint=hint)
-        if prose.is_passing(result.text):
+        if messages.is_passing(result.text):
             raise self._failure(result)
         raise Failed(f"{command} refused {job}: {result.said}")
 
@@ -178,7 +178,7 @@ class Commands(Scheduler):
         # Job 0 means every job that the options select, so the name must be one of ours and never a pattern.
         ours = [name for name in names if naming.read_name(name) and re.fullmatch(r"[a-z0-9-]+", name)]
         for result in self.shell.run_all([["bkill", *options, "-J", name, "0"] for name in ours]):
-            if not result.ok and prose.is_passing(result.text):
+            if not result.ok and messages.is_passing(result.text):
                 raise self._failure(result)
 
     def _our_gpus(self) -> dict[str, int]:
@@ -196,9 +196,9 @@ class Commands(Scheduler):
         program, *arguments = command
         shape = ["-o", _COLUMNS[program]] if program in self._reformatted else ["-w"]
         result = self.shell.run([program, *shape, *arguments])
-        if program == "bjobs" and prose.is_nothing_found(result.text) and "JOBID" not in result.stdout:
+        if program == "bjobs" and messages.is_nothing_found(result.text) and "JOBID" not in result.stdout:
             return []
-        if not result.stdout.strip() or not (result.ok or prose.is_nothing_found(result.text)):
+        if not result.stdout.strip() or not (result.ok or messages.is_nothing_found(result.text)):
             raise self._failure(result)
         try:
             return read(result.stdout)
@@ -221,7 +221,7 @@ class Commands(Scheduler):
     def _failure(self, result: Result) -> Trouble:
         program = result.command.partition(" ")[0]
         reason = f"{program} failed on {self.shell.name}: {result.said}"
-        if prose.is_usage(result.text):
+        if messages.is_usage(result.text):
             return _NoSuchOption(f"this LSF does not take `{result.command}`: {result.text.strip().splitlines()[0]}")
         if "lsf.conf" in result.text or result.status in (126, 127):
             return Unreachable(reason, hint="Set lsf.profile to the cluster's profile.lsf.")
