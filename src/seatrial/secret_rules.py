@@ -22,6 +22,7 @@ _ABOUT_A_SECRET = re.compile(
     r"|provider|helper|backend|store|ttl|timeout|expiry|lifetime|length|limit|count|enabled)$"
     r"|^(?:no|max|min|num|use)_|pull_secrets?$"
 )
+_MENTIONS_ONE = re.compile("token|secret|passw|credential", re.IGNORECASE)
 _NAMES_A_THING = re.compile(
     r"(?:^|_)(?:user|logname|\w*name|home|site|host|node|cluster|context|namespace|account|project|partition|queue|qos"
     r"|reservation|image|tag|version|sha|commit|branch|dir|path|file|id)s?$"
@@ -37,7 +38,7 @@ _TAKES_TOKENS = re.compile(r"(?:https?|wss?|ray|grpcs?|rediss?)$", re.IGNORECASE
 _ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]{2,100}+)=")
 _VALUE = re.compile(r"""'([^'"\n]{1,4096}+)'|\\?"((?:[^"\\\n]|\\[^"\n]){1,4096}+)\\?"|([^\s"'\\<>&;]{1,8192}+)""")
 _QUOTED_PAIR = re.compile(
-    r"""["']([\w.-]{2,100}+)["'](?::|,\s{0,40}["']value["']:) ?(["'])((?:(?!\2)[^\\\n]|\\.){4,8192}+)\2"""
+    r"""["'](?!name["'])([\w.-]{2,100}+)["'](?::|,\s{0,40}["']value["']:) ?(["'])((?:(?!\2)[^\\\n]|\\.){4,8192}+)\2"""
 )
 _SHAPES = {  # by a string that every match holds
     "earer ": re.compile(r"\b[Bb]earer ([\w.~+/=-]{16,})"),
@@ -67,7 +68,9 @@ def is_secret_name(name: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether `name` is a secret's, and `value` is not a switch, a small number or the path of a file."""
-    if not is_secret_name(name) or value.lower() in _SWITCHES:
+    if not is_secret_name(name):  # Vault's SECRET_ID is one, and a SECRET_NAME is not
+        return bool(_MENTIONS_ONE.search(name)) and not is_ordinary("", value)
+    if value.lower() in _SWITCHES:
         return False
     if re.fullmatch(r"[\d.]{1,7}", value):
         return "pass" in name.lower()

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from seatrial import redaction
 from seatrial.profile.fields import Duration, SystemSection, Word
 
+_LONGEST_ARGUMENTS = 100_000
 _SSH = ("ssh", "safe-ssh", "paramiko")
 _SCHEMES = ("local", *_SSH, "kubectl", "openshift", "docker", "podman", "lxc", "chroot", "ansible", "salt")
 _OPTIONS = (
@@ -35,12 +36,17 @@ def _host(value: str) -> str:
     if parts.scheme not in _SCHEMES:
         raise ValueError(f"{expected}; the connection types are {', '.join(_SCHEMES)}")
     name = unquote(parts.netloc)
-    if not sound or re.search(r"\s|(^|@)-", name) or (parts.scheme == "local") == bool(name):
+    if (
+        not sound
+        or "\0" in unquote(address)
+        or re.search(r"\s|(^|@)-", name)
+        or (parts.scheme == "local") == bool(name)
+    ):
         raise ValueError(expected)
     options = parse_qs(parts.query)
     if unknown := sorted(set(options) - set(_OPTIONS)):
         raise ValueError(f"a host has no option {unknown[0]}; the options are {', '.join(_OPTIONS)}")
-    if not options.get("timeout", ["1"])[0].isdecimal():
+    if not re.fullmatch(r"\d{1,9}", options.get("timeout", ["1"])[0]):
         raise ValueError("a host's timeout is a whole number of seconds")
     if parts.scheme in ("kubectl", "openshift") and not {"context", "kubeconfig"} & set(options):
         raise ValueError("name the cluster with ?context=NAME or ?kubeconfig=FILE; the current one is never assumed")
@@ -48,6 +54,8 @@ def _host(value: str) -> str:
 
 
 def _words(value: object) -> object:
+    if isinstance(value, str) and len(value) > _LONGEST_ARGUMENTS:
+        raise ValueError(f"is over {_LONGEST_ARGUMENTS:,} characters, too long for a command line")
     try:
         return shlex.split(value) if isinstance(value, str) else value
     except ValueError as error:

@@ -1,5 +1,6 @@
 """The building blocks of profile sections."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,18 @@ from pydantic import (
     Field,
     SecretStr,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
-from seatrial import redaction
-from seatrial.errors import Unreachable
+from seatrial import redaction, secret_rules
+from seatrial.errors import BadInput, Unreachable
 from seatrial.profile.document import Text
+from seatrial.reading import read_bytes
+from seatrial.text import first, printable
+
+LARGEST_TOKEN_FILE = 2**20
+LARGEST_NUMBER = 10**18 - 1
 
 _UNITS = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|sec|min|[smhd]|$)\s*"
@@ -46,8 +53,32 @@ def _local_path(value: object) -> object:
 
 
 def _existing(path: Path) -> Path:
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}")
+    try:
+        if path.is_file():
+            return path
+        problem = f"{path} is a folder, pipe or device, not a file" if path.exists() else f"there is no file {path}"
+    except OSError as error:
+        problem = f"cannot use {first(str(path), 500)}: {error.strerror}"
+    if not secret_rules.is_ordinary("", path.name):
+        redaction.suspect([path.name])  # it may be the token itself, given in place of its file
+    raise ValueError(printable(problem))
+
+
+def _read_token(path: Path) -> str:
+    try:
+        token = read_bytes(path, limit=LARGEST_TOKEN_FILE, what="token file").decode("utf-8-sig").strip()
+    except UnicodeError:
+        raise BadInput(f"cannot read the token in {path}: it is not UTF-8 text") from None
+    redaction.register(token)
+    return token
+
+
+def _token_file(path: Path) -> Path:
+    """The token is masked from the start. A file that cannot be read yet holds back only its own system."""
+    if path.stat().st_size > LARGEST_TOKEN_FILE:
+        raise ValueError(f"{path} is over 1 MiB, too large for a token file")
+    with contextlib.suppress(BadInput):
+        _read_token(path)
     return path
 
 
@@ -65,7 +96,7 @@ def typed(value: Any) -> Any:
     if isinstance(value, Text) and value.plain:
         if value in ("true", "false"):
             return value == "true"
-        if re.fullmatch(r"-?(0|[1-9]\d*)", value):
+        if re.fullmatch(r"-?(0|[1-9]\d{0,300})", value):
             return int(value)
         if re.fullmatch(r"-?\d+\.\d+", value) and str(float(value)) == value:
             return float(value)
@@ -127,6 +158,14 @@ class Section(BaseModel):
             return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         return data
 
+    @field_validator("*")
+    @classmethod
+    def _numbers_are_usable(cls, value: Any) -> Any:
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if any(isinstance(item, int) and abs(item) > LARGEST_NUMBER for item in items):
+            raise ValueError("the number is too large")
+        return value
+
 
 class SystemSection(Section):
     """What every system's section takes."""
@@ -144,7 +183,7 @@ class TokenSection(SystemSection):
     token: Secret | None = None
     """Bearer token. Write `${VAR}` rather than the token itself."""
 
-    token_file: LocalFile | None = None
+    token_file: Annotated[LocalFile, AfterValidator(_token_file)] | None = None
     """A file that holds the token, instead of `token`."""
 
     @model_validator(mode="after")
@@ -158,8 +197,6 @@ class TokenSection(SystemSection):
         if self.token_file is None:
             return self.token.get_secret_value() if self.token else None
         try:
-            token = self.token_file.read_text(encoding="utf-8-sig").strip()
-        except (OSError, UnicodeError) as error:
-            raise Unreachable(f"cannot read the token in {self.token_file}: {type(error).__name__}") from None
-        redaction.register(token)
-        return token
+            return _read_token(self.token_file)
+        except BadInput as error:
+            raise Unreachable(error.reason) from None

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from seatrial import redaction
+from seatrial import redaction, secret_rules
 from seatrial.profile.fields import LocalFile, TokenSection
 
 _LONG_ENOUGH_TO_BE_SECRET = 8
@@ -31,7 +31,7 @@ class HttpSection(TokenSection):
         values = {str(name): secret.get_secret_value().strip() for name, secret in headers.items()}
         for name, value in values.items():
             for part in (value, value.rpartition(" ")[2]):
-                if redaction.SECRET_NAME.search(name) or len(part) >= _LONG_ENOUGH_TO_BE_SECRET:
+                if secret_rules.is_secret_name(name) or len(part) >= _LONG_ENOUGH_TO_BE_SECRET:
                     redaction.register(part)
         for name, value in values.items():
             if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):

@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from seatrial.profile.document import Text
-from seatrial.profile.model import Profile
-from seatrial.text import listing
+from seatrial.profile.model import full_model
+from seatrial.text import printable
 
+_MOST = 20
 _PLAINLY = {
     "model_type": "expected keys with values, indented below it",
     "dict_type": "expected keys with values, indented below it",
@@ -18,6 +19,7 @@ _PLAINLY = {
     "string_type": "expected text",
     "string_too_short": "is empty",
     "int_parsing": "expected a whole number",
+    "int_parsing_size": "the number is too large",
     "float_parsing": "expected a number, with a point for decimals",
     "bool_parsing": "expected true or false",
     "date_from_datetime_parsing": "expected a date as YYYY-MM-DD",
@@ -28,7 +30,8 @@ _PLAINLY = {
 def describe(errors: list[ErrorDetails], data: dict[str, Any], source: str) -> str:
     """A line for each mistake, unknown keys first: they often explain a missing one."""
     mistakes = sorted(errors, key=lambda mistake: mistake["type"] != "extra_forbidden")
-    return listing(dict.fromkeys(_line(mistake, data, source) for mistake in mistakes), 20, "\n")
+    lines = dict.fromkeys(printable(_line(mistake, data, source), 2000) for mistake in mistakes[:_MOST])
+    return "\n".join(lines) + (f"\nand {len(mistakes) - _MOST:,} more" if len(mistakes) > _MOST else "")
 
 
 def sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -64,7 +67,7 @@ def _origin(data: Any, path: tuple[int | str, ...]) -> str:
 
 
 def _section_at(path: tuple[int | str, ...]) -> type[BaseModel]:
-    section: type[BaseModel] = Profile
+    section: type[BaseModel] = full_model()
     for part in path:
         if field := section.model_fields.get(str(part)):
             section = next(sections_in(field.annotation), section)
@@ -72,10 +75,10 @@ def _section_at(path: tuple[int | str, ...]) -> type[BaseModel]:
 
 
 def _suggest(path: tuple[int | str, ...]) -> str:
-    key = str(path[-1])
+    key = str(path[-1])[:100]
     keys = [*_section_at(path[:-1]).model_fields, *(["extends"] if len(path) == 1 else [])]
-    homes = [name for name in Profile.model_fields if key in _section_at((name,)).model_fields]
-    if key in Profile.model_fields:
+    homes = [name for name in full_model().model_fields if key in _section_at((name,)).model_fields]
+    if key in full_model().model_fields:
         return "It belongs at the top level; check its indentation."
     if close := get_close_matches(key.lower(), keys, 1, 0.75 if homes else 0.6):
         return f"Did you mean {close[0]}?"

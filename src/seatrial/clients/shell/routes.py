@@ -146,7 +146,7 @@ def route_to(host: str, limit: float) -> Route:
         # testinfra's own line passes no standard input, and misquotes a kubeconfig or context with a space in it.
         backend = get_backend(host)
         if "kubeconfig" in options:
-            options["kubeconfig"] = Path(options["kubeconfig"]).expanduser()
+            options["kubeconfig"] = os.path.expanduser(options["kubeconfig"])  # noqa: PTH111 - Path raises on ~nobody
         flags = [
             f"--{key}={options[key]}" for key in ("kubeconfig", "context", "namespace", "container") if key in options
         ]

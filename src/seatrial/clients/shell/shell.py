@@ -43,7 +43,14 @@ class Result:
 
 
 class NoAnswer(Transient):
-    """A command was started, and then hung or lost its connection. It may have had its effect."""
+    """A command was started, and then hung or lost its connection. It may have had its effect.
+
+    `command_hung` means that the login and the set-up worked, and the command itself ran past its deadline.
+    """
+
+    def __init__(self, reason: str, *, hint: str = "", command_hung: bool = False) -> None:
+        super().__init__(reason, hint=hint)
+        self.command_hung = command_hung
 
 
 class Shell:
@@ -110,6 +117,7 @@ class Shell:
             raise NoAnswer(
                 f"{who} on {self.name} gave no answer within {duration(limit)}{said}",
                 hint="Try it by hand there. If it is only slow, raise timeouts.call.",
+                command_hung=reply.prepared,
             )
         if reply.status is not None and not reply.prepared:
             raise Unreachable(
