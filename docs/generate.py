@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import api_reference
+
 from seatrial.fixtures.collecting import collect
 from seatrial.fixtures.selection import SUITES, describe
 from seatrial.lab.faults import all_faults
 from seatrial.profile import reference
-from seatrial.systems import TITLES
+from seatrial.registry import BUILT_IN
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTE = "<!-- Made from the code by `make docs`. -->"
@@ -19,7 +21,7 @@ def catalogue() -> Iterator[str]:
     faults = [fault for _, fault in all_faults().values()]
     yield f"{NOTE}\n# Checks\n"
     yield f"There are {len(items)}. The last column names the [lab faults](faults.md) that turn each one red."
-    for system, title in TITLES.items():
+    for system, title in ((entry.name, entry.title) for entry in BUILT_IN):
         yield f"\n## {title}\n\n| Check | Proves | Markers | Creates | Turned red by |\n|---|---|---|---|---|"
         for item in items:
             if (check := describe(item)).system == system:
@@ -37,6 +39,8 @@ def generated() -> dict[Path, str]:
     return {
         ROOT / "docs/checks.md": "\n".join(catalogue()) + "\n",
         ROOT / "docs/profile-reference.md": f"{NOTE}\n# Profile reference\n\n{introduction}\n\n{reference.markdown()}",
+        ROOT / "docs/api.md": "\n".join([NOTE, *api_reference.page()]) + "\n",
+        ROOT / "src/seatrial/__init__.pyi": api_reference.stub(),
         ROOT / "profiles/profile.schema.json": json.dumps(reference.json_schema(), indent=1) + "\n",
     }
 

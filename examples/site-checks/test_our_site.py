@@ -5,9 +5,7 @@ Alone: `pytest --site staging`. With the suite, in one report: `seatrial run --s
 
 import pytest
 
-from seatrial import evidence
-from seatrial.clients.kai.trial import Kai
-from seatrial.clients.slurm.trial import Slurm
+from seatrial import Kai, Slurm, evidence
 
 
 @pytest.mark.slurm
