@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks.measuring import Row, facts, lab, output, race
 from seatrial import evidence, reports, verdict
 from seatrial.cli.connecting import connected
-from seatrial.clients.gpus.fleet import Fleet
-from seatrial.clients.gpus.route import Node
+from seatrial.fleet.fleet import Fleet
 from seatrial.lab.gpus.fleet import PER_NODE, uuids
+from seatrial.launcher import Node
 from seatrial.profile import parse_profile
 from seatrial.records import SCHEMA, CheckRecord, RunRecord, Selection
 

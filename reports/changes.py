@@ -75,7 +75,7 @@ def drift(measurement: Measurement, earlier: list[float]) -> str:
 
 
 def _failed(check: CheckRecord) -> bool:
-    return check.outcome == "failed" or (check.outcome == "waived" and not check.waiver.startswith("blocked"))
+    return check.outcome == "failed" or check.waived == "failed"
 
 
 def _concluded(tries: list[Try]) -> list[Try]:
@@ -92,7 +92,8 @@ def _checks(past: Past) -> Iterator[Change]:
     for check in past.run.checks:
         if found := _judge(check, past.tries.get(check.id, [])):
             kind, detail = found
-            if kind in ("newly blocked", "no longer checked") or detail == "it could not be tried last time":
+            unblocked = kind == "recovered" and _failing_since(past.tries.get(check.id, [])) is None
+            if unblocked or kind in ("newly blocked", "no longer checked"):
                 alike[found].append(check)  # a dead system does this to all its checks
             else:
                 yield Change(kind, full_title(check), detail, check.id)

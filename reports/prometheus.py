@@ -27,6 +27,7 @@ _HELP = {
     "node_last_proven_timestamp_seconds": "The start of the last run in which a node passed.",
     "measurement": "A number that a check measured, in its unit.",
     "measurement_floor": "The least that a measurement may be.",
+    "sample": "A number that a check measured on a node, a card or a pair of nodes, in its unit.",
     "calls": "API requests and scheduler commands of the last run.",
     "retries": "Calls that had to be made again in the last run.",
 }
@@ -92,5 +93,8 @@ def _checks(gauges: _Gauges, past: Past) -> None:
             gauges.set("measurement", measurement.value, **labels)
             if measurement.floor is not None:
                 gauges.set("measurement_floor", measurement.floor, **labels)
+        for sample in check.samples:
+            subject = {"node": sample.node, "gpu": sample.gpu, "peer": sample.peer}
+            gauges.set("sample", sample.value, check=check.id, name=sample.name, unit=sample.unit, **subject)
     for name, at in past.check_proven.items():
         gauges.set("check_last_proven_timestamp_seconds", at, check=name)

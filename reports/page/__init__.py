@@ -26,7 +26,13 @@ def render(past: Past, fingerprint: str = "") -> str:
     )
     environment.filters |= {"prose": _prose, "anchor": _anchor, "duration": duration, "when": wording.when}
     environment.globals |= {"wording": wording, "verdict": verdict, "timeline": timeline}
-    environment.globals |= {"plural": plural, "listing": listing, "past": past, "run": past.run}
+    environment.globals |= {
+        "plural": plural,
+        "listing": listing,
+        "past": past,
+        "run": past.run,
+        "series": tables.series,
+    }
     script = _read("filter.js")
     return environment.get_template("page.html").render(
         style=Markup(_read("style.css") + _read("print.css")),

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from seatrial.records import CheckRecord, Measurement, RunRecord, SystemInfo
+from seatrial.records import CheckRecord, Measurement, RunRecord, Sample, SystemInfo
 from seatrial.reports import changes, fleet, wording
 from seatrial.reports.past import Past
 from seatrial.systems import TITLES
@@ -87,6 +87,14 @@ def readings(past: Past) -> list[Reading]:
                 Reading(check, measurement, changes.usual(earlier), changes.drift(measurement, earlier), *trend)
             )
     return sorted(rows, key=lambda row: (not row.is_short, not row.drift))
+
+
+def series(check: CheckRecord) -> dict[tuple[str, str], list[Sample]]:
+    """A check's samples by name and unit, lowest first."""
+    found = defaultdict(list)
+    for sample in sorted(check.samples, key=lambda sample: sample.value):
+        found[sample.name, sample.unit].append(sample)
+    return found
 
 
 def _grid(system: str, nodes: list[fleet.Node]) -> Grid:

@@ -27,3 +27,20 @@ report() {
   fi
   return $status
 }
+
+cards() {
+  if command -v nvidia-smi >/dev/null 2>&1; then
+    bounded "$limit" nvidia-smi -L
+    return
+  fi
+  echo "there is no nvidia-smi"
+  for device in /dev/nvidia[0-9]*; do
+    if (: <"$device") 2>/dev/null; then echo "opened $device"; fi
+  done
+}
+
+# Says which cards this work can reach.
+look() {
+  part mask echo "${CUDA_VISIBLE_DEVICES-unset}"
+  part cards cards
+}

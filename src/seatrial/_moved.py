@@ -30,6 +30,28 @@ MOVED: dict[str, str] = {
     # (end of LSF and Slurm)
     #
     # The fleet
+    "seatrial.clients.gpus.advice": "seatrial.fleet.advice",
+    "seatrial.clients.gpus.census": "seatrial.fleet.census",
+    "seatrial.clients.gpus.commands": "seatrial.fleet.commands",
+    "seatrial.clients.gpus.compute": "seatrial.fleet.compute",
+    "seatrial.clients.gpus.findings": "seatrial.fleet.findings",
+    "seatrial.clients.gpus.fleet": "seatrial.fleet.fleet",
+    "seatrial.clients.gpus.health": "seatrial.fleet.health",
+    "seatrial.clients.gpus.inventory": "seatrial.fleet.inventory",
+    "seatrial.clients.gpus.isolation": "seatrial.fleet.isolation",
+    "seatrial.clients.gpus.route": "seatrial.fleet.route",
+    "seatrial.clients.gpus.site": "seatrial.fleet.site",
+    "seatrial.clients.gpus.isolation:Workload": "seatrial.fleet.isolation:WorkloadView",
+    "seatrial.clients.gpus.scripts": "seatrial.scripts",
+    "seatrial.clients.gpus.sweep": "seatrial.sweep",
+    "seatrial.clients.gpus.via_ssh": "seatrial.fleet.ssh",
+    "seatrial.clients.gpus.via_batch:BatchRoute": "seatrial.fleet.route:LauncherRoute",
+    "seatrial.clients.gpus.via_kubernetes:KubernetesRoute": "seatrial.fleet.route:KubernetesRoute",
+    "seatrial.clients.gpus.via_kubernetes:DriverPodReader": "seatrial.fleet.driver_pods:DriverPodReader",
+    "seatrial.clients.gpus.via_kubernetes:describe": "seatrial.clients.kubernetes.nodes:describe",
+    "seatrial.clients.batch.sweep:Sweep": "seatrial.clients.batch.sweep:Reach",
+    "seatrial.clients.batch:Sweep": "seatrial.clients.batch.sweep:Reach",
+    "seatrial.clients.batch.sweep:same_host": "seatrial.nodenames:same_host",
     # (end of the fleet)
     #
     # The core

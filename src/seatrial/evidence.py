@@ -4,16 +4,17 @@ Everything is redacted and cut to size as it is recorded, so no report has to re
 """
 
 import json
+import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import SupportsFloat, TypeVar
 
 from seatrial.errors import Failed
-from seatrial.records import Attachment, CheckRecord, Measurement, Moment, NodeResult, Step, Tone
+from seatrial.records import Attachment, CheckRecord, Fault, Measurement, Moment, NodeResult, Sample, Step, Tone
 from seatrial.text import printable
 
 ATTACHMENT_LIMIT = 64_000
@@ -72,10 +73,31 @@ def attach(name: str, content: object) -> None:
 
 
 def measure(name: str, value: float, unit: str = "", *, floor: float | None = None) -> None:
-    """Record a number, and fail if it is under its floor. Keep `name` the same from run to run: trends follow it."""
+    """Record a number about the system as a whole. Keep `name` the same from run to run: trends follow it.
+
+    Example:
+        evidence.measure("free scratch space", 412.5, "GB", floor=100)
+
+    Raises:
+        Failed: it is under its floor, or is NaN, infinite or no number.
+    """
+    value, floor = _finite(name, value), floor if floor is None else _finite(f"the floor of {name}", floor)
     _record.measurements.append(Measurement(printable(name, 200), value, printable(unit, 40), floor))
-    if floor is not None and not value >= floor:
+    if floor is not None and value < floor:
         raise Failed(f"{name} is {value:,g} {unit}".rstrip() + f", under the floor of {floor:,g}")
+
+
+def sample(name: str, value: float, unit: str = "", *, node: str, gpu: str = "", peer: str = "") -> None:
+    """Record a number about a node, one `gpu` of it, or the pair of it and a `peer`.
+
+    Example:
+        evidence.sample("read rate", 2.4, "GB/s", node=result.node)
+
+    Raises:
+        Failed: it is NaN, infinite or no number.
+    """
+    value = _finite(f"{name} on {node}", value)
+    _record.samples.append(Sample(printable(name, 200), value, *(printable(t, 200) for t in (unit, node, gpu, peer))))
 
 
 def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> None:
@@ -91,7 +113,9 @@ def node(result: NodeResult) -> None:
         replace(gpu, id=printable(gpu.id), model=printable(gpu.model), detail=printable(gpu.detail))
         for gpu in result.gpus
     ]
-    _record.nodes.append(NodeResult(printable(result.name), result.standing, printable(result.detail, 1000), gpus))
+    name = printable(result.name)
+    faults = [Fault(name, printable(f.kind), printable(f.text, 1000), [*map(printable, f.gpus)]) for f in result.faults]
+    _record.nodes.append(replace(result, name=name, detail=printable(result.detail, 1000), gpus=gpus, faults=faults))
 
 
 def retry(why: str) -> None:
@@ -131,6 +155,14 @@ def collect_failure_evidence() -> None:
             _on_failure.pop(0)()
         except Exception as error:
             attach("evidence that could not be collected", str(error))
+
+
+def _finite(name: str, value: object) -> float:
+    """JSON has no NaN or infinity, and none of numpy's numbers."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if isinstance(value, SupportsFloat) and math.isfinite(value):
+            return value if type(value) is int else float(value)
+    raise Failed(f"{name} is {value!r}, which is not a finite number")
 
 
 def _keep(entries: list[_Entry], entry: _Entry) -> None:

@@ -106,6 +106,9 @@ class Launcher(ABC):
                 assert rank.ok, str(rank)
     """
 
+    per_call = 1
+    """How many of a sweep's requests `finish_each` is given at once."""
+
     def __init__(self, system: _System) -> None:
         self.name, self.gpu_pool = system.name, system.gpu_pool
         self._pool, self._run = system, system.run

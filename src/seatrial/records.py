@@ -41,6 +41,44 @@ class Measurement:
 
 
 @dataclass
+class Sample:
+    """A number about one subject: a node, one of its cards, or the pair of it and a peer.
+
+    Attributes:
+        name: what was measured. Keep it the same from run to run.
+        gpu: the card's UUID, if the number is one card's.
+        peer: the other node, if the number is a pair's.
+    """
+
+    name: str
+    value: float
+    unit: str
+    node: str
+    gpu: str = ""
+    peer: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.node + (f", {self.gpu}" if self.gpu else "") + (f" to {self.peer}" if self.peer else "")
+
+
+@dataclass
+class Fault:
+    """Something that is wrong with a node.
+
+    Attributes:
+        kind: a word for what is wrong, such as `count`, `driver`, `ECC` or `compute`.
+        text: the same for people. Its wording may change in any release.
+        gpus: the UUIDs of the cards at fault; none if it is the node as a whole.
+    """
+
+    node: str
+    kind: str
+    text: str
+    gpus: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Moment:
     """A pod or job (`lane`) entering a state, for the timeline."""
 
@@ -68,6 +106,7 @@ class NodeResult:
     standing: Standing
     detail: str = ""
     gpus: list[GpuResult] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
 
 
 @dataclass
@@ -95,6 +134,13 @@ class CheckRecord:
     retries: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     calls: dict[str, int] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+    waived: Literal["", "failed", "blocked"] = ""
+    """The outcome that the waiver covers."""
+
+    def __post_init__(self) -> None:
+        if self.outcome == "waived" and not self.waived:  # release 0.1.0 stored it only as the waiver's first word
+            self.waived = "blocked" if self.waiver.startswith("blocked") else "failed"
 
     @property
     def is_preflight(self) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from seatrial.redaction import redact
+from seatrial.text import last
 
 LARGEST_SCRIPT = 64_000  # bytes, with the environment; it travels as one command-line argument
 
@@ -100,4 +100,4 @@ class RankResult:
 
 def last_words(output: str) -> str:
     """The end of `output`, for a message. Secrets are masked before it is cut."""
-    return redact(output).strip()[-400:]
+    return last(output.strip(), 400)

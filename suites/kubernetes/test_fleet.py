@@ -1,58 +1,5 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import pytest
 
-if TYPE_CHECKING:
-    from seatrial.clients.gpus.fleet import Fleet
+from seatrial.suites.fleet import *  # noqa: F403
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.gpu]
-shares_the_visit = pytest.mark.creates("1 pod per GPU node, within gpu_budget, shared by three checks")
-
-
-@shares_the_visit
-def test_every_gpu_is_there(fleet: Fleet) -> None:
-    """Each node has the count, model, memory and driver that the profile declares, or else that its peers have."""
-    findings = fleet.inventory()
-    assert not findings.faults, findings.account
-
-
-@shares_the_visit
-def test_every_gpu_is_healthy(fleet: Fleet) -> None:
-    """No card reports uncorrectable errors, memory awaiting repair, throttling, overheating or a narrowed link."""
-    findings = fleet.health()
-    assert not findings.faults, findings.account
-
-
-@shares_the_visit
-def test_every_gpu_computes(fleet: Fleet) -> None:
-    """A CUDA kernel runs on each card, and every one of its results is right."""
-    findings = fleet.compute()
-    assert not findings.faults, findings.account
-
-
-@pytest.mark.slow
-@pytest.mark.requires("gpus.commands")
-@pytest.mark.creates("1 pod per GPU node and command, within gpu_budget")
-def test_the_sites_own_commands_pass(fleet: Fleet) -> None:
-    """Each of the site's own commands succeeds on each node, and the number that it prints reaches its floor."""
-    findings = fleet.commands()
-    assert not findings.faults, findings.account
-
-
-@pytest.mark.creates("2 pods with 1 GPU each")
-def test_two_workloads_get_different_gpus(fleet: Fleet) -> None:
-    """Two pods that run on one node at one moment, each asking for a GPU of its own, get one each and not the same."""
-    one, other = fleet.side_by_side(gpus=[1, 1])
-    assert len(one.uses) == 1, str(one)
-    assert len(other.uses) == 1, str(other)
-    assert one.uses != other.uses, f"two pods on {one.node}, each with a GPU of its own, both got {min(one.uses)}"
-
-
-@pytest.mark.creates("1 pod with 1 GPU", "1 pod")
-def test_work_without_a_gpu_sees_none(fleet: Fleet) -> None:
-    """A pod that asked for no GPU sees none, on a node where its neighbour that asked for one does see it."""
-    neighbour, modest = fleet.side_by_side(gpus=[1, 0])
-    assert neighbour.sees, str(neighbour)
-    assert not fleet.reach_of(modest), f"{modest}. {fleet.how_to_confine}"

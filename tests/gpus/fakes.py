@@ -3,7 +3,7 @@
 import json
 import threading
 
-from seatrial.clients.gpus.route import Node
+from seatrial.launcher import Node
 
 H100 = {
     "product_name": "NVIDIA H100 80GB HBM3",

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from seatrial.clients.gpus.fleet import Fleet
-from seatrial.clients.gpus.site import examine, fleet_of, survey
-from seatrial.clients.gpus.via_batch import BatchRoute
-from seatrial.clients.gpus.via_kubernetes import KubernetesRoute
-from seatrial.clients.gpus.via_ssh import read_over_ssh
 from seatrial.errors import Blocked, Failed
+from seatrial.fleet.fleet import Fleet
+from seatrial.fleet.route import LauncherRoute
+from seatrial.fleet.site import examine, fleet_of, survey
+from seatrial.fleet.ssh import read_over_ssh
 from seatrial.lab import visiting
 from seatrial.lab.gpus.fleet import NODES, uuids
 from seatrial.systems import Systems
@@ -72,7 +71,7 @@ def test_a_job_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_ru
     with closing(Systems(run)) as systems:
         try:
             with pytest.raises(Failed, match="did not finish within 1s"):
-                BatchRoute(systems[name]).run(NODES[name][0], 1, "sleep 100", 1)
+                LauncherRoute(systems[name]).run(NODES[name][0], 1, "sleep 100", 1)
             assert not [thing for thing in systems[name].leftovers() if thing.kind == "job" and run.id in thing.name]
         finally:
             systems[name].remove(run.ledger.pending())
@@ -84,7 +83,7 @@ def test_a_pod_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_ru
         cluster = systems["kubernetes"]
         try:
             with pytest.raises(Failed, match="waited 1s for pod probe on gpu-1 to finish"):
-                KubernetesRoute(cluster).run("gpu-1", 1, "sleep 100", 1)
+                LauncherRoute(cluster).run("gpu-1", 1, "sleep 100", 1)
             assert cluster.pods(cluster.namespace) == []
         finally:
             cluster.remove(run.ledger.pending())

@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from seatrial.clients.gpus import scripts
-from seatrial.clients.gpus.compute import read_probe
-from seatrial.clients.gpus.isolation import read_look
+from seatrial import scripts
 from seatrial.clients.gpus.reading import read_all
 from seatrial.errors import Blocked
+from seatrial.fleet.compute import read_probe
+from seatrial.fleet.isolation import read_look
 from seatrial.lab.gpus.faults import DAMAGE
 from seatrial.lab.gpus.fleet import uuids
 from seatrial.lab.gpus.part import Gpus

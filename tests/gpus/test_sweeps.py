@@ -6,14 +6,13 @@ import pytest
 
 from seatrial import waiting
 from seatrial.allocator import Need
-from seatrial.clients.gpus.advice import advise
-from seatrial.clients.gpus.findings import Findings
-from seatrial.clients.gpus.fleet import Fleet
-from seatrial.clients.gpus.route import Node
-from seatrial.clients.gpus.site import groups_of
-from seatrial.clients.gpus.via_kubernetes import describe
-from seatrial.clients.kubernetes.nodes import GpuNode
+from seatrial.clients.kubernetes.nodes import GpuNode, describe
 from seatrial.errors import BadInput, Blocked, Failed, NotApplicable, Unreachable
+from seatrial.fleet.advice import advise
+from seatrial.fleet.findings import FaultText, Findings
+from seatrial.fleet.fleet import Fleet
+from seatrial.fleet.site import groups_of
+from seatrial.launcher import Node
 
 from .fakes import Cluster, part
 
@@ -62,9 +61,10 @@ def test_a_node_that_became_free_meanwhile_is_visited(fleet, monkeypatch):
     assert cluster.visits == [("gpu-1", 2), ("gpu-2", 2)]
 
 
-def test_cards_that_our_other_checks_hold_are_waited_for(make_run):
+def test_cards_that_our_other_checks_hold_are_waited_for(make_run, record):
     cluster, run = Cluster(4), make_run({"slurm": {"host": "local://"}})
     held = run.gpus.reserve(cluster, Need(1))
+    record.id = "a/test_a.py::test_another"
 
     def give_back():
         waiting.wait("the sweep", lambda: any("other checks" in text for text in waiting.awaited()), within=30)
@@ -313,5 +313,32 @@ def test_doctor_warns_of_a_sweep_that_cannot_cover_the_fleet(make_run, count, se
 
 
 def test_nodes_with_the_same_fault_share_a_sentence():
-    findings = Findings(["a: no driver", "b has 7 of 8 GPUs", "c: no driver", "d, GPU-1: hot"], "Look.")
+    faults = [FaultText.of("a", "work", "no driver"), FaultText.saying("b", "count", "has 7 of 8 GPUs")]
+    findings = Findings([*faults, "c: no driver", "d, GPU-1: hot"], "Look.")
     assert findings.account == "a, c: no driver; b has 7 of 8 GPUs; d, GPU-1: hot. Look."
+
+
+def test_a_fault_carries_its_node_card_and_kind(fleet, record):
+    cluster = Cluster(2, 2, 2)
+    cluster.drivers["gpu-1"] = "570.1"
+    cluster.cards["gpu-2"][1] |= {"pci/pci_gpu_link_info/link_widths/current_link_width": "4x"}
+    cluster.cards["gpu-2"][1] |= {"ecc_errors/volatile/dram_uncorrectable": "1"}
+    site = fleet(cluster)
+    health = site.health()
+    assert [(fault.node, fault.kind, fault.gpus) for fault in site.inventory().details + health.details] == [
+        ("gpu-1", "driver", []),
+        ("gpu-2", "ECC", ["GPU-gpu-2-1"]),
+        ("gpu-2", "PCIe width", ["GPU-gpu-2-1"]),
+    ]
+    assert record.nodes[1].faults == health.details
+    assert "pcie_width" in health.remedy
+
+
+def test_a_commands_number_is_a_sample_of_its_node(fleet, record):
+    cluster = Cluster(2, 2)
+    cluster.answers = {"gpu-1": part("command", "50 GB/s"), "gpu-2": part("command", "12.5 GB/s")}
+    fleet(cluster, commands=[BANDWIDTH]).commands()
+    assert [(s.name, s.value, s.unit, s.node) for s in record.samples] == [
+        ("bandwidth", 50, "GB/s", "gpu-1"),
+        ("bandwidth", 12.5, "GB/s", "gpu-2"),
+    ]

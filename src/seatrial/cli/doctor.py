@@ -8,8 +8,8 @@ from rich.text import Text
 from seatrial import cleanup, waiting
 from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
-from seatrial.clients.gpus import site as gpus
 from seatrial.errors import Trouble
+from seatrial.fleet import site as gpus
 from seatrial.profile import Profile
 from seatrial.reports.terminal import console
 from seatrial.sites import Site

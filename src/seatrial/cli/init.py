@@ -10,9 +10,9 @@ from typing import Any
 
 from seatrial import redaction, registry, waiting
 from seatrial.cli.connecting import connected
-from seatrial.clients.gpus import site as gpus
 from seatrial.errors import BadInput, Failed, Trouble
 from seatrial.files import write_atomically
+from seatrial.fleet import site as gpus
 from seatrial.profile import Profile, parse_profile
 from seatrial.profile.loading import escaped, merge, read_setting
 from seatrial.profile.reference import json_schema

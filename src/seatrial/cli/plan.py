@@ -10,10 +10,10 @@ import pytest
 from seatrial.cli import add_site_options
 from seatrial.cli.connecting import visited
 from seatrial.cli.run import add_selection_options, pytest_arguments
-from seatrial.clients.gpus import site as gpus
 from seatrial.fixtures import gate
 from seatrial.fixtures.collecting import collect
 from seatrial.fixtures.selection import describe
+from seatrial.fleet import site as gpus
 from seatrial.sites import Site
 from seatrial.systems import TITLES, Systems
 from seatrial.text import plural, printable

@@ -4,7 +4,7 @@ from seatrial.clients.batch.heartbeat import Heartbeat
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.model import Job, JobSpec, Node, Outcome, Phase, Status
 from seatrial.clients.batch.scheduler import Scheduler
-from seatrial.clients.batch.sweep import Sweep, reach_each_node
+from seatrial.clients.batch.sweep import Reach, reach_each_node
 from seatrial.clients.batch.system import BatchSystem
 
 __all__ = [
@@ -16,8 +16,8 @@ __all__ = [
     "Node",
     "Outcome",
     "Phase",
+    "Reach",
     "Scheduler",
     "Status",
-    "Sweep",
     "reach_each_node",
 ]

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 from seatrial import evidence
 from seatrial.clients.batch.jobs import Jobs
-from seatrial.clients.batch.model import JobSpec, Node, Outcome, OutOfReach
-from seatrial.errors import Blocked, Trouble
-from seatrial.records import NodeResult
+from seatrial.clients.batch.launcher import BatchLauncher
+from seatrial.clients.batch.model import OutOfReach
+from seatrial.errors import Blocked
+from seatrial.records import Fault, NodeResult
+from seatrial.sweep import Stop, WorkloadSweep
 from seatrial.text import listing, plural
-
-AT_ONCE = 200  # of our jobs in the queue, which sites limit
+from seatrial.workload import RankResult, Workload
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Reach:
     """Node names, and for those that were not reached, why. `closed` ones were not meant to be."""
 
     reached: list[str]
@@ -38,47 +39,29 @@ class Sweep:
             raise Blocked(f"no node takes our jobs: {_spell(self.closed) or 'none is listed'}")
 
 
-def reach_each_node(jobs: Jobs) -> Sweep:
+def reach_each_node(jobs: Jobs) -> Reach:
     """Run a job on every node that is up, and record a row for every node."""
-    nodes = jobs.system.nodes()
-    usable = [node for node in nodes if node.usable]
-    results: dict[str, Outcome | Trouble] = {}
-    for at in range(0, len(usable), AT_ONCE):
-        batch = usable[at : at + AT_ONCE]
-        specs = [JobSpec("reach", "uname -n", node=node.name, queue=node.queue) for node in batch]
-        results.update(zip((node.name for node in batch), jobs.attempt(specs), strict=True))
-
-    sweep = Sweep([], {}, {}, {})
-    for node in nodes:
-        _judge(sweep, node, results.get(node.name))
-    if sweep.closed:
-        evidence.caveat(f"no job was sent to {_spell(sweep.closed)}")
-    return sweep
+    launcher = BatchLauncher(jobs.system, jobs)
+    sweep = WorkloadSweep(jobs.system.run, launcher, Workload("uname -n", purpose="reach"), whole=True)
+    reach = Reach([], {}, {}, {})
+    for stop in sweep.over(launcher.nodes()):
+        evidence.node(_judge(reach, stop))
+    if reach.closed:
+        evidence.caveat(f"no job was sent to {_spell(reach.closed)}")
+    return reach
 
 
-def same_host(one: str, other: str) -> bool:
-    """Whether two names are of one host. Schedulers differ in whether they keep the domain."""
-    one, other = one.lower(), other.lower()
-    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
-
-
-def _judge(sweep: Sweep, node: Node, result: Outcome | Trouble | None) -> None:
-    if result is None:
-        group, why = sweep.failed if node.condition == "down" else sweep.closed, f"it is {node.why}"
-    elif isinstance(result, OutOfReach):
-        group, why = sweep.closed, result.reason
-    elif isinstance(result, Trouble):
-        group, why = sweep.busy if isinstance(result, Blocked) else sweep.failed, result.reason
-    elif not result.ok:
-        group, why = sweep.failed, str(result)
-    elif not same_host(result.node, node.name):
-        group, why = sweep.failed, f"{result.job} was sent to it and ran on {result.node or 'an unnamed node'}"
-    else:
-        sweep.reached.append(node.name)
-        evidence.node(NodeResult(node.name, "passed", f"ran {result.job}; uname -n says {result.stdout.strip()}"))
-        return
-    group[node.name] = why
-    evidence.node(NodeResult(node.name, "failed" if group is sweep.failed else "unproven", why))
+def _judge(reach: Reach, stop: Stop[RankResult]) -> NodeResult:
+    name = stop.node.name
+    if stop.result and stop.result.ok:
+        reach.reached.append(name)
+        return NodeResult(name, "passed", f"ran a job; uname -n says {stop.result.stdout.strip()}")
+    why = f"it is {stop.why}" if stop.node.unusable else stop.failure or stop.why or str(stop.result)
+    if stop.result or stop.failure or stop.node.broken:
+        reach.failed[name] = why
+        return NodeResult(name, "failed", why, faults=[Fault(name, "down" if stop.node.broken else "work", why)])
+    (reach.closed if stop.node.unusable or isinstance(stop.trouble, OutOfReach) else reach.busy)[name] = why
+    return NodeResult(name, "unproven", why)
 
 
 def _spell(nodes: dict[str, str]) -> str:

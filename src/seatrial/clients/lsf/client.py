@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from seatrial import evidence, scenarios
-from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Phase, Status, Sweep, reach_each_node
+from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Phase, Reach, Status, reach_each_node
 from seatrial.clients.lsf import messages
 from seatrial.clients.lsf.cluster import Cluster
 from seatrial.clients.lsf.system import LsfSystem
@@ -62,7 +62,7 @@ class Lsf:
             evidence.caveat(f"a job with one GPU can see {len(view.seen)} on {node}: LSF does not confine it")
         return view
 
-    def reach_each_host(self) -> Sweep:
+    def reach_each_host(self) -> Reach:
         return reach_each_node(self.jobs)
 
     def heartbeat(self) -> Heartbeat:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from seatrial import evidence, scenarios
-from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Status, Sweep, reach_each_node
+from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Reach, Status, reach_each_node
 from seatrial.clients.batch.model import UNLISTED
 from seatrial.clients.slurm import health, overlap, resources, scatter
 from seatrial.clients.slurm.parsing import Controller
@@ -83,7 +83,7 @@ class Slurm:
         """A running job that writes timestamps."""
         return Heartbeat(self.jobs)
 
-    def reach_each_node(self) -> Sweep:
+    def reach_each_node(self) -> Reach:
         return reach_each_node(self.jobs)
 
     def run_two_tasks_together(self) -> list[Outcome]:

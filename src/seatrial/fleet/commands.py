@@ -6,15 +6,15 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from seatrial import evidence
-from seatrial.clients.gpus import scripts
-from seatrial.clients.gpus.census import GRACE
-from seatrial.clients.gpus.findings import Row
-from seatrial.clients.gpus.route import Node, Route
-from seatrial.clients.gpus.sweep import Sweep
+from seatrial import evidence, scripts
 from seatrial.errors import Failed
+from seatrial.fleet.census import GRACE
+from seatrial.fleet.findings import FaultText, Row
+from seatrial.fleet.route import Route
+from seatrial.launcher import Node
 from seatrial.profile.gpus import SiteCommand
 from seatrial.run import Run
+from seatrial.sweep import Sweep
 
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 
@@ -32,11 +32,14 @@ def run_everywhere(run: Run, route: Route, nodes: Sequence[Node], command: SiteC
     rows, numbers = [], []
     for stop in Sweep(run, route, work, exactly=command.gpus).over(nodes):
         number, fault = stop.result or (None, stop.failure)
-        row = Row(stop.node, stop.given, stop.gap, stop.why, [f"{stop.node.name}: {fault}"] if fault else [])
+        row = Row(stop.node, stop.given, stop.gap, stop.why)
+        if fault:
+            row.faults.append(FaultText.of(stop.node.name, "work" if stop.failure else "command", fault))
         if stop.given and command.gpus:
             row.gap = "more than the command takes"
         if number is not None:
             numbers.append(number)
+            evidence.sample(command.name, number, command.unit, node=stop.node.name)
             row.detail = f"{command.name}: {_amount(number, command)}"
         rows.append(row)
     if numbers:

@@ -9,6 +9,7 @@ from seatrial.records import Standing
 from seatrial.text import plural
 
 USUAL_LIMIT = 90  # degrees Celsius, for a card that gives its temperature and no limit of its own
+PCIE_WIDTH = "PCIe width"
 
 _THROTTLES = {
     "hw_thermal_slowdown": "hardware thermal slowdown",
@@ -39,12 +40,16 @@ class Limits:
 
 @dataclass
 class Health:
-    """`passed` and `unreported` name aspects, such as "ECC". A note is worth knowing, and no fault."""
+    """`passed` and `unreported` name aspects, such as "ECC". A note is worth knowing, and no fault.
+
+    `kinds` has the aspect of each fault.
+    """
 
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     unreported: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)
 
     @property
     def standing(self) -> Standing:
@@ -63,7 +68,7 @@ def judge(card: Card, limits: Limits) -> Health:
         "retired pages": _retirement(card, limits),
         "throttling": _throttling(card),
         "temperature": _temperature(card, limits),
-        "PCIe width": _link(card, limits),
+        PCIE_WIDTH: _link(card, limits),
     }
     # A card has one of these two ways to set bad memory aside, and says N/A for the other.
     for aspect, other in (("retired pages", "row remapping"), ("row remapping", "retired pages")):
@@ -75,7 +80,10 @@ def judge(card: Card, limits: Limits) -> Health:
         elif not faults:
             health.passed.append(aspect)
         health.faults += faults or []
-    health.faults += _alarms(card)
+        health.kinds += [aspect] * len(faults or [])
+    for alarm in _alarms(card):
+        health.faults.append(alarm)
+        health.kinds.append("alarm")
     return health
 
 

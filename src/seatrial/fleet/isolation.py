@@ -4,20 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seatrial import evidence
+from seatrial import evidence, scripts
 from seatrial.allocator import Need
-from seatrial.clients.gpus import scripts
-from seatrial.clients.gpus.route import Node, Route
 from seatrial.errors import Blocked, NotApplicable
+from seatrial.fleet.route import Route
+from seatrial.launcher import Node, gpus_seen
 from seatrial.run import Run
 from seatrial.text import listing, plural
 
-_DEVICE = re.compile(r"\(UUID: ((?:GPU|MIG)-[^\s)]+)\)|^opened (\S+)$", re.MULTILINE)
 _NO_ACCESS = re.compile(r"No devices|there is no nvidia-smi|Failed to initialize NVML|NVIDIA-SMI|^\s*$")
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadView:
     """A pod or job that asked for `asked` GPUs.
 
     `sees` is what it can reach; `uses` is what is left of that to a program that honours CUDA_VISIBLE_DEVICES.
@@ -34,7 +33,7 @@ class Workload:
         return f"work on {self.node} that asked for {plural(self.asked, 'GPU') if self.asked else 'no GPU'} sees {what}"
 
 
-def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[int]) -> list[Workload]:
+def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[int]) -> list[WorkloadView]:
     """Workloads with so many GPUs each, all running on one node at one moment."""
     node, limit = _reserve(run, route, nodes, sum(gpus)), run.profile.gpus.probe_time
     script = scripts.script("look", limit=limit, stay=int(run.timeouts.lifetime))
@@ -45,25 +44,12 @@ def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[i
     return workloads
 
 
-def read_look(node: str, asked: int, output: str, limit: float) -> Workload:
-    cards, mask = scripts.part(output, "cards"), scripts.part(output, "mask").text.strip()
-    devices = [uuid or path for uuid, path in _DEVICE.findall(cards.text)]
-    devices = [device for device in devices if device.startswith("MIG-")] or devices
+def read_look(node: str, asked: int, output: str, limit: float) -> WorkloadView:
+    cards, visible = scripts.part(output, "cards"), gpus_seen(output)
     said = f"nvidia-smi {cards.ending(limit)}" if cards.status else " ".join(cards.text.split())[:200]
-    if not (asked or devices or _NO_ACCESS.search(cards.text)) or (not asked and cards.timed_out):
+    if not (asked or visible.listed or _NO_ACCESS.search(cards.text)) or (not asked and cards.timed_out):
         raise Blocked(f"cannot tell what work without a GPU sees on {node}: {said}")
-    # Confined work has its cards numbered afresh, so the mask says something only where more are in sight.
-    uses = devices if mask == "unset" or len(devices) <= asked else _masked(devices, mask)
-    return Workload(node, asked, frozenset(devices), frozenset(uses), said)
-
-
-def _masked(devices: list[str], mask: str) -> list[str]:
-    entries = [entry.strip() for entry in mask.split(",") if entry.strip()]
-    return [
-        device
-        for index, device in enumerate(devices)
-        if any(entry == str(index) or device.startswith(entry) for entry in entries)
-    ]
+    return WorkloadView(node, asked, frozenset(visible.listed), frozenset(visible.usable), said)
 
 
 def _reserve(run: Run, route: Route, nodes: Sequence[Node], gpus: int) -> str:

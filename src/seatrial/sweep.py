@@ -5,20 +5,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from seatrial import evidence, waiting
-from seatrial.allocator import Need, Reservation
-from seatrial.clients.gpus.route import Node, Route
-from seatrial.errors import Blocked, Failed, Unreachable
+from seatrial.allocator import Need, Pool, Reservation
+from seatrial.errors import Blocked, DidNotStart, Failed, NotAllowed, Trouble, Unreachable
+from seatrial.launcher import Launcher, Node, Output
+from seatrial.nodenames import same_host
 from seatrial.run import Run
 from seatrial.text import duration, plural
+from seatrial.workload import RankResult, Workload
 
 T = TypeVar("T")
 
 BUSY = "busy"
 CORDONED = "cordoned"
+REFUSED = "refused"
 NOT_SAMPLED = "not sampled"
 NOT_REACHED = "not reached"
 OVER_BUDGET = "beyond gpu_budget"
@@ -42,25 +45,28 @@ class Stop(Generic[T]):
     failure: str = ""
     gap: str = BUSY
     why: str = ""
+    trouble: Trouble | None = None
 
 
 class Sweep(Generic[T]):
     """`work(node, gpus)` on each node, with all its free GPUs or with `exactly` so many.
 
-    A `patient` sweep that finds every node busy waits, once, for any of them.
+    A `patient` sweep that finds every node busy waits, once, for any of them. A `whole` one tries every usable node,
+    whatever `gpus.sample` and `gpus.sweep_time` say.
     """
 
     def __init__(
         self,
         run: Run,
-        route: Route,
+        route: Pool,
         work: Callable[[Node, int], T],
         *,
         exactly: int | None = None,
         patient: bool = True,
+        whole: bool = False,
     ) -> None:
-        self._run, self._route, self._work = run, route, work
-        self._exactly, self._patient = exactly, patient
+        self._run, self._pool, self._work = run, route, work
+        self._exactly, self._patient, self._whole = exactly, patient, whole
         self._settings = run.profile.gpus
         self._limit = time_limit(run)
         self._deadline = time.monotonic() + self._limit
@@ -69,20 +75,25 @@ class Sweep(Generic[T]):
         self._lost: Unreachable | None = None
 
     def over(self, nodes: Sequence[Node]) -> list[Stop[T]]:
-        """A stop for each of `nodes`, in their order. Nodes that were busy get a second look at the end."""
+        """A stop for each of `nodes`, in their order. Nodes whose GPUs were busy get a second look at the end."""
         stops = [Stop[T](node, gap=CORDONED if node.unusable else BUSY, why=node.unusable) for node in nodes]
         with evidence.step(f"Sweep {plural(len(nodes), 'node')}") as step:
-            free = self._route.free_gpus()
-            chosen = self._choose([stop for stop in stops if not stop.node.unusable], free)
-            self._round(chosen, free)
-            busy = [stop for stop in chosen if stop.gap == BUSY and not (stop.given or stop.why or stop.failure)]
-            if busy and (len(busy) < len(chosen) or (self._patient and self._wait_for_room())):
-                self._round(busy, self._route.free_gpus())
+            self._visit_all([stop for stop in stops if not stop.node.unusable])
             step.detail = f"visited {plural(self._successes, 'node')}"
         return stops
 
+    def _visit_all(self, usable: list[Stop[T]]) -> None:
+        free = self._pool.free_gpus()
+        chosen = self._choose(usable, free)
+        self._round(chosen, free)
+        busy = [stop for stop in chosen if stop.gap == BUSY and not (stop.given or stop.why or stop.failure)]
+        if busy and (len(busy) < len(chosen) or (self._patient and self._wait_for_room())):
+            self._round(busy, self._pool.free_gpus())
+
     def _choose(self, usable: list[Stop[T]], free: Mapping[str, int]) -> list[Stop[T]]:
         """In another order in each run, so that samples and sweeps cut short cover the fleet over time."""
+        if self._whole:
+            return usable
         random.Random(self._run.id).shuffle(usable)
         usable.sort(key=lambda stop: not free.get(stop.node.name))
         count = self._settings.sample or len(usable)
@@ -93,7 +104,7 @@ class Sweep(Generic[T]):
     def _wait_for_room(self) -> bool:
         least = self._exactly or 1
         try:
-            self._run.gpus.release(self._run.gpus.reserve(self._route, Need(least, per_node=least)))
+            self._run.gpus.release(self._run.gpus.reserve(self._pool, Need(least, per_node=least)))
         except Blocked:
             return False
         return True
@@ -114,19 +125,9 @@ class Sweep(Generic[T]):
         if wanted > min(free, budget):
             return
         with self._share_of_budget(wanted):
-            if why := self._reason_to_stop():
-                stop.gap, stop.why = NOT_REACHED, why
-                return
-            try:
-                self._occupy(stop, self._reserve(node, wanted))
-            except Blocked as error:
-                stop.gap, stop.why = BUSY, error.reason
-            except Unreachable as error:
-                self._lost = error
-            except Failed as error:
-                stop.failure = error.reason
-                with self._room:
-                    self._failures += 1
+            if self._may_start([stop]):
+                with self._settling(stop):
+                    self._occupy(stop, self._reserve(node, wanted))
 
     def _occupy(self, stop: Stop[T], reservation: Reservation) -> None:
         try:
@@ -136,21 +137,45 @@ class Sweep(Generic[T]):
         stop.given = reservation.count
         if stop.node.shared:
             stop.gap = SHARED
-        with self._room:
-            self._successes += 1
 
     def _reserve(self, node: Node, wanted: int) -> Reservation:
         """Wait for the cards that this run's other checks hold, and not for any that other people have taken since."""
         try:
-            return self._run.gpus.reserve(self._route, Need(wanted, node=node.name), patience=0)
+            return self._run.gpus.reserve(self._pool, Need(wanted, node=node.name), patience=0)
         except Blocked:
             if self._exactly:
                 raise
-            return self._run.gpus.reserve(self._route, Need(wanted, node=node.name, at_least=1), patience=0)
+            return self._run.gpus.reserve(self._pool, Need(wanted, node=node.name, at_least=1), patience=0)
+
+    @contextmanager
+    def _settling(self, stop: Stop[T]) -> Iterator[None]:
+        """Whose fault it is if the block raises: the node's, the site's, other people's or the whole system's."""
+        try:
+            yield
+        except Blocked as error:
+            stop.gap, stop.why = REFUSED if isinstance(error, NotAllowed) else BUSY, error.reason
+            stop.trouble = error
+        except Unreachable as error:
+            self._lost = error
+        except Failed as error:
+            stop.failure, stop.trouble = error.reason, error
+            with self._room:
+                self._failures += 1
+        else:
+            with self._room:
+                self._successes += 1
+
+    def _may_start(self, stops: Sequence[Stop[T]]) -> bool:
+        if why := self._reason_to_stop():
+            for stop in stops:
+                stop.gap, stop.why = NOT_REACHED, why
+        return not why
 
     def _reason_to_stop(self) -> str:
         if self._lost:
             return self._lost.reason
+        if self._whole:
+            return ""
         if self._failures >= HOPELESS and not self._successes:
             return f"the first {HOPELESS} nodes all failed"
         if time.monotonic() > self._deadline:
@@ -169,3 +194,45 @@ class Sweep(Generic[T]):
             with self._room:
                 self._held -= gpus
                 self._room.notify_all()
+
+
+class WorkloadSweep(Sweep[RankResult]):
+    """The sweep of one workload, as a single rank on each node. Without GPUs, many nodes share each call."""
+
+    def __init__(self, run: Run, launcher: Launcher, workload: Workload, *, whole: bool = False) -> None:
+        super().__init__(run, launcher, self._run_on, exactly=workload.gpus, whole=whole)
+        self._launcher = launcher
+        self._request = launcher.request(workload)
+
+    def _run_on(self, node: Node, _: int) -> RankResult:
+        return self._result(node, self._launcher.finish(replace(self._request, nodes=(node.name,))))
+
+    def _visit_all(self, usable: list[Stop[RankResult]]) -> None:
+        if self._exactly:
+            super()._visit_all(usable)
+            return
+        chosen, size = self._choose(usable, {}), self._launcher.per_call
+        groups = [chosen[at : at + size] for at in range(0, len(chosen), size)]
+        waiting.side_by_side(self._visit_together, groups, at_once=self._settings.at_once // size)
+        if self._lost:
+            raise self._lost
+
+    def _visit_together(self, stops: list[Stop[RankResult]]) -> None:
+        if not self._may_start(stops):
+            return
+        try:
+            answers = self._launcher.finish_each([replace(self._request, nodes=(stop.node.name,)) for stop in stops])
+        except Unreachable as error:
+            self._lost = error
+            return
+        for stop, answer in zip(stops, answers, strict=True):
+            with self._settling(stop):
+                if isinstance(answer, Trouble):
+                    raise answer
+                stop.result = self._result(stop.node, answer)
+
+    def _result(self, node: Node, outputs: list[Output]) -> RankResult:
+        [result] = self._launcher.results(outputs)
+        if not same_host(result.node, node.name):
+            raise DidNotStart(f"work was sent to it and ran on {result.node or 'an unnamed node'}", node=node.name)
+        return replace(result, node=node.name)

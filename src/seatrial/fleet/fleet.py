@@ -1,22 +1,25 @@
 """The GPU nodes of one scheduler, and the questions that the checks ask about them."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 
-from seatrial import evidence
-from seatrial.clients.gpus import commands, inventory, isolation
-from seatrial.clients.gpus.census import Census, Visit
-from seatrial.clients.gpus.findings import Findings, Row, tally
-from seatrial.clients.gpus.route import Node, Reader, Route
+from seatrial import evidence, registry
 from seatrial.errors import Blocked, NotApplicable
-from seatrial.profile.gpus import SCHEDULERS, NodeGroup
+from seatrial.fleet import commands, each_node, inventory, isolation
+from seatrial.fleet.census import Census, Visit
+from seatrial.fleet.findings import FaultText, Findings, Row, tally
+from seatrial.fleet.health import PCIE_WIDTH
+from seatrial.fleet.route import LauncherRoute, Reader, Route
+from seatrial.launcher import Node
+from seatrial.nodenames import natural
+from seatrial.profile.gpus import NodeGroup
 from seatrial.records import GpuResult
+from seatrial.registry import TITLES
 from seatrial.run import Run
-from seatrial.systems import TITLES
 from seatrial.text import listing, plural
+from seatrial.workload import RankResult, Workload
 
 _STAND_INS = "The GPU fleet checks ran against stand-ins for nvidia-smi and CUDA: no hardware is proven"
 _CONFINEMENT = {
@@ -27,7 +30,16 @@ _CONFINEMENT = {
 
 
 class Fleet:
-    """Each question records a row for every node, and raises `Blocked` if too few GPUs could be covered."""
+    """The GPU nodes of the system that the check's marker names.
+
+    Each question records a row for every node, and raises `Blocked` if too few GPUs could be covered.
+
+    Example:
+        @pytest.mark.slurm
+        def test_scratch_is_mounted(fleet):
+            missing = [result.node for result in fleet.on_each_node("test -d /scratch") if result.exit_code]
+            assert not missing, f"/scratch is missing on {', '.join(missing)}"
+    """
 
     def __init__(self, run: Run, route: Route, reader: Reader | None = None) -> None:
         self._run, self._route = run, route
@@ -35,7 +47,42 @@ class Fleet:
         self._settings = run.profile.gpus
         self._system = route.name
         self._title = TITLES[route.name]
-        self.how_to_confine = _CONFINEMENT[route.name]
+        self.how_to_confine = _CONFINEMENT.get(route.name, "Confine it, or set `gpus.confined: false`.")
+
+    def on_each_node(
+        self,
+        script: str,
+        *,
+        gpus: int = 0,
+        all_nodes: bool = False,
+        env: Mapping[str, str] | None = None,
+        within: float | None = None,
+        image: str | None = None,
+    ) -> list[RankResult]:
+        """Run a shell script on each GPU node, and return a result for each node that was reached.
+
+        An exit code other than 0 raises nothing. A node that was not reached has no result, and a row in the report
+        that says why. `gpus.sample` and `gpus.sweep_time` apply.
+
+        Args:
+            script: POSIX shell text.
+            gpus: GPUs to hold on each node, within `gpu_budget`. A node with fewer free counts as busy.
+            all_nodes: also the nodes without GPUs.
+            env: variables to export to the script.
+            within: seconds for the script on one node. By default `timeouts.start`.
+            image: the container image, on Kubernetes. By default `gpus.image`, or else `kubernetes.image`.
+
+        Raises:
+            Blocked: no node could be tried.
+            Failed: no node was reached, and some could not run the work.
+            NotApplicable: the system has no GPUs, and the profile declares none.
+        """
+        if not isinstance(self._route, LauncherRoute):
+            raise NotApplicable(f"{self._title} cannot run a Workload")
+        launcher, image = self._route.launcher, image or self._settings.image
+        workload = Workload(script, 1, gpus, env or {}, within, purpose="each-node", image=image)
+        nodes = sorted(launcher.nodes(), key=lambda node: natural(node.name)) if all_nodes else self._with_gpus()
+        return each_node.run_everywhere(self._run, launcher, nodes, workload)
 
     def inventory(self) -> Findings:
         """Count, model, memory and driver of each node, against the profile and against its peers."""
@@ -57,7 +104,7 @@ class Fleet:
             )
         rows = [_health_row(visit) for visit in visits]
         remedy = "Drain the node and have the card looked at."
-        if any("PCIe" in fault for row in rows for fault in row.faults):
+        if any(PCIE_WIDTH in health.kinds for health in healths):
             remedy += " If its slot is wired with fewer lanes, set pcie_width in gpus.inventory."
         return self._conclude("GPU health", rows, remedy)
 
@@ -94,11 +141,11 @@ class Fleet:
             raise shortfalls[0]
         return Findings(faults, "The report has the command's output.")
 
-    def side_by_side(self, *, gpus: Sequence[int]) -> list[isolation.Workload]:
+    def side_by_side(self, *, gpus: Sequence[int]) -> list[isolation.WorkloadView]:
         """Workloads with so many GPUs each, all running on one node at one moment."""
         return isolation.side_by_side(self._run, self._route, self._nodes(), gpus)
 
-    def reach_of(self, workload: isolation.Workload) -> frozenset[str]:
+    def reach_of(self, workload: isolation.WorkloadView) -> frozenset[str]:
         """The cards that count as open to a workload, by what the profile says confines it."""
         if self._settings.confined:
             return workload.sees
@@ -119,18 +166,22 @@ class Fleet:
     def _nodes(self) -> list[Node]:
         if self._simulated:
             raise NotApplicable(f"the GPUs are simulated ({self._system}.simulated_gpus)")
+        nodes = self._with_gpus()
+        if self._settings.stand_in:
+            evidence.caveat(_STAND_INS)
+        return nodes
+
+    def _with_gpus(self) -> list[Node]:
         if not self._listed:
             if self._declared or self._system == "kubernetes":
                 raise Blocked(f"{self._title} lists no node with GPUs")
             raise NotApplicable(f"{self._title} has no GPUs, and gpus.inventory declares none")
-        if self._settings.stand_in:
-            evidence.caveat(_STAND_INS)
         return self._listed
 
     @cached_property
     def _listed(self) -> list[Node]:
         stored = self._run.once(f"gpu-nodes-{self._system}", lambda: list(map(asdict, self._route.nodes())))
-        return sorted((Node(**node) for node in stored), key=lambda node: _naturally(node.name))
+        return sorted((Node(**node) for node in stored), key=lambda node: natural(node.name))
 
     @property
     def _simulated(self) -> bool:
@@ -139,7 +190,7 @@ class Fleet:
     @property
     def _declared(self) -> list[NodeGroup]:
         """The groups whose nodes must be on this scheduler rather than on another."""
-        alone = not (set(self._run.profile.systems) & set(SCHEDULERS)) - {self._system}
+        alone = not (set(self._run.profile.systems) & set(registry.swept())) - {self._system}
         return [g for g in self._settings.inventory if g.system == self._system or (g.system is None and alone)]
 
     def _require_python(self, visits: Sequence[Visit]) -> None:
@@ -155,34 +206,33 @@ def _health_row(visit: Visit) -> Row:
     gpus = [GpuResult(gpu.id, gpu.health.standing, gpu.model, str(gpu.health)) for gpu in visit.gpus]
     judged = sum(gpu.standing != "unproven" for gpu in gpus)
     gap = "reporting nothing" if judged < len(gpus) else visit.gap_in_sight
-    return Row(visit.node, judged, gap, visit.why, visit.reading_faults + _card_faults(visit, gpus), gpus=gpus)
+    found = [(gpu.id, *fault) for gpu in visit.gpus for fault in zip(gpu.health.kinds, gpu.health.faults, strict=True)]
+    return Row(visit.node, judged, gap, visit.why, visit.reading_faults + _card_faults(visit, found), gpus=gpus)
 
 
 def _compute_row(visit: Visit) -> Row:
     name, computation = visit.node.name, visit.computation
     if computation is None:
-        return Row(visit.node, 0, visit.gap, visit.why, [f"{name}: {visit.failure}"] if visit.failure else [])
+        return Row(visit.node, 0, visit.gap, visit.why, visit.reading_faults if visit.failure else [])
     if computation.obstacle:
         return Row(visit.node, 0, "where the probe cannot run", computation.obstacle)
     models = {gpu.id: gpu.model for gpu in visit.gpus}
     gpus = [GpuResult(card.id, card.standing, models.get(card.id, ""), card.detail) for card in computation.cards]
-    contrast = " nvidia-smi works, but" if visit.gpus and not visit.reading_faults else ""
-    faults = [f"{name}:{contrast} {computation.fault}"] if computation.fault else []
+    contrast = "nvidia-smi works, but " if visit.gpus and not visit.reading_faults else ""
+    faults = _card_faults(visit, [(gpu.id, "compute", gpu.detail) for gpu in gpus if gpu.standing == "failed"])
+    if computation.fault:
+        faults.insert(0, FaultText.of(name, "compute", contrast + computation.fault))
     gap = visit.gap if visit.given < visit.node.gpus or visit.is_sliced else "missing"
-    return Row(visit.node, len(gpus), gap, visit.why, faults + _card_faults(visit, gpus), gpus=gpus)
+    return Row(visit.node, len(gpus), gap, visit.why, faults, gpus=gpus)
 
 
-def _card_faults(visit: Visit, gpus: Sequence[GpuResult]) -> list[str]:
-    alike = defaultdict(list)
-    for gpu in gpus:
-        if gpu.standing == "failed":
-            alike[gpu.detail].append(gpu.id)
-    return [
-        f"{visit.node.name}, {listing(ids) if len(ids) < 3 else plural(len(ids), 'GPU')}: {detail}"
-        for detail, ids in alike.items()
-    ]
-
-
-def _naturally(name: str) -> list[str]:
-    """Sorts gpu-2 before gpu-10."""
-    return [piece.zfill(12) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+def _card_faults(visit: Visit, found: Sequence[tuple[str, str, str]]) -> list[str]:
+    """From each card's id, kind of fault and text. Cards with the very same fault share a sentence."""
+    alike, name = defaultdict(list), visit.node.name
+    for gpu, kind, text in found:
+        alike[kind, text].append(gpu)
+    faults: list[str] = []
+    for (kind, text), ids in alike.items():
+        cards = listing(ids) if len(ids) < 3 else plural(len(ids), "GPU")
+        faults.append(FaultText.of(name, kind, text, ids, sentence=f"{name}, {cards}: {text}"))
+    return faults

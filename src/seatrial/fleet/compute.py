@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from seatrial.clients.gpus.scripts import Part
 from seatrial.records import GpuResult
+from seatrial.scripts import Part
 from seatrial.text import plural
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from seatrial.clients.gpus.route import Node
+from seatrial.launcher import Node
 from seatrial.profile import Profile
 from seatrial.systems import Finding
 from seatrial.text import duration, plural

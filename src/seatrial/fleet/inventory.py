@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from seatrial import evidence
-from seatrial.clients.gpus.census import Visit
-from seatrial.clients.gpus.findings import Row
-from seatrial.clients.gpus.route import Node
+from seatrial.fleet.census import Visit
+from seatrial.fleet.findings import FaultText, Row
+from seatrial.launcher import Node
 from seatrial.profile.gpus import GpusSection, NodeGroup
 from seatrial.records import GpuResult
 from seatrial.text import listing, plural
@@ -46,14 +46,14 @@ def absent_nodes(system: str, nodes: Sequence[Node], groups: Sequence[NodeGroup]
     rows = []
     for group in groups:
         named = [name for name in group.nodes if name not in known and not re.search(r"[*?[]", name)]
-        rows += [
-            Row(Node(name, group.count or 0), faults=[f"{name} is declared, and {system} offers no GPU on such a node"])
-            for name in named
-        ]
+        for name in named:
+            fault = FaultText.saying(name, "absent", f"is declared, and {system} offers no GPU on such a node")
+            rows.append(Row(Node(name, group.count or 0), faults=[fault]))
         found, least = sum(group.covers(system, name) for name in known), group.node_count or 1
         if found + len(named) < least:
             label = ", ".join(group.nodes)
-            fault = f"{system} has {found} of the {plural(least, 'GPU node')} declared as {label}"
+            text = f"{system} has {found} of the {plural(least, 'GPU node')} declared as {label}"
+            fault = FaultText.of(label, "absent", text, sentence=text)
             rows.append(Row(Node(label, (least - found - len(named)) * (group.count or 0)), faults=[fault]))
     return rows
 
@@ -108,15 +108,16 @@ def _usual(counter: Counter[T]) -> T | None:
 def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
     name = visit.node.name
     row = Row(visit.node, len(visit.gpus), visit.gap_in_sight, visit.why, visit.reading_faults)
-    row.faults += _count_faults(visit, group, peers)
-    row.faults += _driver_faults(visit, group, peers)
+    row.faults += [FaultText.saying(name, "count", text) for text in _count_faults(visit, group, peers)]
+    row.faults += [FaultText.saying(name, "driver", text) for text in _driver_faults(visit, group, peers)]
     differing = defaultdict(list)
     for gpu in visit.gpus:
-        difference = _difference(gpu.model, gpu.memory_mib, group, peers)
+        kind, difference = _difference(gpu.model, gpu.memory_mib, group, peers)
         row.gpus.append(GpuResult(gpu.id, "failed" if difference else "passed", gpu.model, difference))
         if difference:
-            differing[difference].append(gpu.id)
-    row.faults += [f"{name} has {listing(ids, 2)} with {difference}" for difference, ids in differing.items()]
+            differing[kind, difference].append(gpu.id)
+    for (kind, difference), ids in differing.items():
+        row.faults.append(FaultText.saying(name, kind, f"has {listing(ids, 2)} with {difference}", ids))
     if visit.sight:
         cards = Counter(f"{gpu.model}, {gpu.memory_mib or 'unknown'} MiB" for gpu in visit.gpus)
         row.detail = "; ".join([*(f"{n} x {card}" for card, n in cards.items()), f"driver {visit.sight.driver}"])
@@ -131,7 +132,7 @@ def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str
         return
     expected = group.count or (count if visit.is_sliced else peers.count_for(node))
     if count > expected:
-        yield f"{node.name} has {plural(count, 'GPU')}, and the profile declares {expected}"
+        yield f"has {plural(count, 'GPU')}, and the profile declares {expected}"
     elif count < expected:
         causes = [
             f"the scheduler counts {node.gpus}" if node.gpus < expected else "",
@@ -139,30 +140,31 @@ def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str
             "nvidia-smi lists fewer than the scheduler gives out" if count < node.gpus - node.withheld else "",
             f"its peers have {expected}" if node.gpus < expected and not group.count else "",
         ]
-        yield f"{node.name} has {count} of {plural(expected, 'GPU')} ({', '.join(filter(None, causes))})"
+        yield f"has {count} of {plural(expected, 'GPU')} ({', '.join(filter(None, causes))})"
 
 
 def _driver_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str]:
-    name, driver = visit.node.name, visit.sight.driver if visit.sight else ""
+    driver = visit.sight.driver if visit.sight else ""
     usual = _usual(peers.drivers) or driver
     if not driver:
         return
     if group.driver:
         if not f"{driver}.".startswith(f"{group.driver}."):
-            yield f"{name} has driver {driver}, and the profile declares {group.driver}"
+            yield f"has driver {driver}, and the profile declares {group.driver}"
     elif driver != usual:
-        yield f"{name} has driver {driver}, and its peers have {usual} ({plural(peers.drivers[usual], 'node')})"
+        yield f"has driver {driver}, and its peers have {usual} ({plural(peers.drivers[usual], 'node')})"
 
 
-def _difference(model: str, memory: int | None, group: NodeGroup, peers: _Peers) -> str:
+def _difference(model: str, memory: int | None, group: NodeGroup, peers: _Peers) -> tuple[str, str]:
+    """The kind of fault that a card has, if any, and the fault in words."""
     if group.model and _words(group.model) not in _words(model):
-        return f"model {model or 'unknown'}, and the profile declares {group.model}"
+        return "model", f"model {model or 'unknown'}, and the profile declares {group.model}"
     if memory and group.memory and not LEAST_MEMORY <= memory / group.memory <= MOST_MEMORY:
-        return f"{memory} MiB, and the profile declares {group.memory}"
+        return "memory", f"{memory} MiB, and the profile declares {group.memory}"
     usual = _usual(peers.memories)
     if memory and usual and not group.memory and memory < usual * PEER_MEMORY:
-        return f"{memory} MiB, and its peers have {usual}"
-    return ""
+        return "memory", f"{memory} MiB, and its peers have {usual}"
+    return "", ""
 
 
 def _words(model: str) -> str:

@@ -6,31 +6,31 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from seatrial.clients.gpus.advice import advise
-from seatrial.clients.gpus.fleet import Fleet
-from seatrial.clients.gpus.route import Node, Reader, Route
+from seatrial import registry
 from seatrial.errors import Blocked
+from seatrial.fleet.advice import advise
+from seatrial.fleet.fleet import Fleet
+from seatrial.fleet.route import LauncherRoute, Reader
+from seatrial.launcher import Node
 from seatrial.profile import Profile
-from seatrial.profile.gpus import SCHEDULERS
 from seatrial.systems import Finding, Systems
 
 if TYPE_CHECKING:
-    from seatrial.clients.batch import BatchSystem
     from seatrial.clients.kubernetes.system import Kubernetes
 
 MOST_NAMES = 32  # in one group of a surveyed inventory; a larger one is counted instead, if it is the only one
 
 
 def fleet_of(systems: Systems, name: str) -> Fleet:
-    return Fleet(systems.run, _route(systems, name), _reader(systems, name))
+    return Fleet(systems.run, LauncherRoute(systems[name]), _reader(systems, name))
 
 
 def survey(systems: Systems, names: list[str] | None = None) -> dict[str, Any]:
     """The `gpus` section for what the schedulers list now, or those of them in `names`. Creates nothing."""
     inventory: list[dict[str, Any]] = []
-    for name in SCHEDULERS:
+    for name in registry.swept():
         if name in (systems.run.profile.systems if names is None else names):
-            inventory += groups_of(name, _route(systems, name).nodes())
+            inventory += groups_of(name, LauncherRoute(systems[name]).nodes())
     return {"inventory": inventory} if inventory else {}
 
 
@@ -49,12 +49,12 @@ def groups_of(system: str, nodes: list[Node]) -> list[dict[str, Any]]:
 def examine(systems: Systems, name: str) -> Iterator[Finding]:
     """What stands in the way of the fleet checks on a system that has passed its preflight. Creates nothing."""
     profile = systems.run.profile
-    if name not in SCHEDULERS or profile.gpus.skips(profile.section(name)):
+    if name not in registry.swept() or profile.gpus.skips(profile.section(name)):
         return
     with suppress(Blocked):  # a missing permission, which the system's own findings name
-        yield from advise(profile, name, _route(systems, name).nodes())
+        yield from advise(profile, name, LauncherRoute(systems[name]).nodes())
     if name == "kubernetes" and profile.gpus.driver_pods:
-        from seatrial.clients.gpus.via_kubernetes import DriverPodReader
+        from seatrial.fleet.driver_pods import DriverPodReader
 
         yield from DriverPodReader(cast("Kubernetes", systems[name]), profile.gpus.driver_pods).examine()
 
@@ -64,24 +64,14 @@ def images(profile: Profile) -> list[str]:
     return [profile.gpus.image] if profile.kubernetes and profile.gpus.image else []
 
 
-def _route(systems: Systems, name: str) -> Route:
-    if name == "kubernetes":
-        from seatrial.clients.gpus.via_kubernetes import KubernetesRoute
-
-        return KubernetesRoute(cast("Kubernetes", systems[name]))
-    from seatrial.clients.gpus.via_batch import BatchRoute
-
-    return BatchRoute(cast("BatchSystem", systems[name]))
-
-
 def _reader(systems: Systems, name: str) -> Reader | None:
     settings = systems.run.profile.gpus
     if name == "kubernetes" and settings.driver_pods:
-        from seatrial.clients.gpus.via_kubernetes import DriverPodReader
+        from seatrial.fleet.driver_pods import DriverPodReader
 
         return DriverPodReader(cast("Kubernetes", systems[name]), settings.driver_pods)
     if settings.ssh:
-        from seatrial.clients.gpus.via_ssh import read_over_ssh
+        from seatrial.fleet.ssh import read_over_ssh
 
         return partial(read_over_ssh, systems.run, name, settings.ssh)
     return None

@@ -1,20 +1,49 @@
 """Adds up a sweep: a row for each node in the report, the faults, and coverage counted by GPU."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from seatrial import evidence
-from seatrial.clients.gpus.route import Node
 from seatrial.errors import Blocked, Failed
-from seatrial.records import GpuResult, NodeResult, Standing
+from seatrial.launcher import Node
+from seatrial.records import Fault, GpuResult, NodeResult, Standing
 from seatrial.text import listing, plural
+
+
+class FaultText(str):
+    """A fault as a sentence that names its node. Code reads `fault`, never the sentence."""
+
+    fault: Fault
+    on_the_node: str
+    """What follows the node's name, if other nodes with the same fault could share the sentence."""
+
+    @classmethod
+    def of(cls, node: str, kind: str, text: str, gpus: Sequence[str] = (), *, sentence: str = "") -> "FaultText":
+        """Reads "NODE: TEXT", unless another `sentence` is given."""
+        worded = cls(sentence or f"{node}: {text}")
+        worded.fault, worded.on_the_node = Fault(node, kind, text, list(gpus)), "" if sentence else f": {text}"
+        return worded
+
+    @classmethod
+    def saying(cls, node: str, kind: str, predicate: str, gpus: Sequence[str] = ()) -> "FaultText":
+        """Reads "NODE PREDICATE", as in "gpu-3 has 7 of 8 GPUs"."""
+        return cls.of(node, kind, predicate, gpus, sentence=f"{node} {predicate}")
+
+
+def _from_plain_text(sentence: str) -> FaultText:
+    """For programs written against release 0.1.0, whose faults are "NODE: TEXT". Ours never come this way."""
+    node, colon, text = sentence.partition(": ")
+    return FaultText.of(node, "", text, sentence="" if colon and " " not in node else sentence)
+
+
+def _data(faults: Sequence[str]) -> list[Fault]:
+    return [each.fault for each in faults if isinstance(each, FaultText)]
 
 
 @dataclass
 class Row:
-    """One node under one check. Each fault is a sentence that names the node.
+    """One node under one check. Each fault is a `FaultText`.
 
     `covered` of its GPUs were judged; `gap` and `why` say what kept the others from it.
     """
@@ -37,7 +66,7 @@ class Row:
         why = f" ({self.why})" if self.why and self.why != self.gap else ""
         detail = "; ".join(self.faults or filter(None, [self.detail, gap and gap + why]))
         unseen = [GpuResult("?", "unproven", detail=self.gap)] * min(self.missed, self.node.gpus - len(self.gpus))
-        return NodeResult(self.node.name, standing, detail, self.gpus + unseen)
+        return NodeResult(self.node.name, standing, detail, self.gpus + unseen, _data(self.faults))
 
 
 @dataclass(frozen=True)
@@ -48,12 +77,17 @@ class Findings:
     remedy: str
 
     @property
+    def details(self) -> list[Fault]:
+        """The node, kind and cards of each fault."""
+        return _data(self.faults)
+
+    @property
     def account(self) -> str:
         """Nodes with the very same fault share a sentence."""
         alike = defaultdict(list)
         for fault in self.faults:
-            node = match[0] if (match := re.match(r"\S+(?=: )", fault)) else ""
-            alike[fault.removeprefix(node)].append(node)
+            worded = fault if isinstance(fault, FaultText) else _from_plain_text(fault)
+            alike[worded.on_the_node or worded].append(worded.fault.node if worded.on_the_node else "")
         sentences = [listing(dict.fromkeys(nodes)) + what for what, nodes in alike.items()]
         return f"{listing(sentences, 5, '; ')}. {self.remedy}"
 

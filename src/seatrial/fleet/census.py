@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
-from seatrial import evidence, waiting
-from seatrial.clients.gpus import scripts
-from seatrial.clients.gpus.compute import Computation, read_probe
-from seatrial.clients.gpus.health import Health, Limits, judge
+from seatrial import evidence, scripts, waiting
 from seatrial.clients.gpus.reading import Unreadable, read_all
-from seatrial.clients.gpus.route import Node, Reader, Route
-from seatrial.clients.gpus.sweep import CORDONED, HOPELESS, NOT_SAMPLED, SHARED, Stop, Sweep, time_limit
 from seatrial.errors import Trouble
+from seatrial.fleet.compute import Computation, read_probe
+from seatrial.fleet.findings import FaultText
+from seatrial.fleet.health import Health, Limits, judge
+from seatrial.fleet.route import Reader, Route
+from seatrial.launcher import Node
 from seatrial.run import Run
+from seatrial.sweep import CORDONED, HOPELESS, NOT_SAMPLED, SHARED, Stop, Sweep, time_limit
 from seatrial.text import listing, printable
 
 GRACE = 10  # seconds for a script to report that one of its commands ran out of time
@@ -69,7 +70,7 @@ class Visit:
     @property
     def reading_faults(self) -> list[str]:
         problem = self.failure or (self.sight.problem if self.sight else "")
-        return [f"{self.node.name}: {problem}"] if problem else []
+        return [FaultText.of(self.node.name, "work" if self.failure else "nvidia-smi", problem)] if problem else []
 
 
 _VISITS = TypeAdapter(list[Visit])

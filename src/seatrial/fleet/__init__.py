@@ -1,0 +1,1 @@
+"""The checks of nodes, written once for every system that has a launcher."""

@@ -1,0 +1,39 @@
+"""Names of nodes."""
+
+import re
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+MOST_NAMES = 100_000
+
+
+def expand(text: str) -> list[str]:
+    """The names in a host list as Slurm writes it, such as `gpu-[17-32],viz-1`. A `*` or `?` stays in its name.
+
+    Raises:
+        ValueError: it is no host list, or stands for more than `MOST_NAMES`.
+    """
+    if odd := re.search(r"[^\w.,*?\[\]:/-]", text):
+        raise ValueError(f"a list of nodes cannot hold {odd[0]!r}")
+    too_many = ValueError(f"a list of nodes can hold at most {MOST_NAMES:,}")
+    ranges = [ends for inside in re.findall(r"\[(.*?)\]", text) for ends in re.findall(r"(\d+)-(\d+)", inside)]
+    if sum(abs(int(last) - int(first)) for first, last in ranges) > MOST_NAMES:
+        raise too_many
+    try:
+        names = NodeSet(text, resolver=RESOLVER_NOGROUP)
+    except NodeSetException as error:
+        raise ValueError(f"expected nodes such as gpu-[17-32],viz-* ({error})") from None
+    if len(names) > MOST_NAMES:
+        raise too_many
+    return list(names)
+
+
+def same_host(one: str, other: str) -> bool:
+    """Whether two names are of one host. Schedulers differ in whether they keep the domain."""
+    one, other = one.lower(), other.lower()
+    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
+
+
+def natural(name: str) -> list[str]:
+    """A sort key that puts gpu-9 before gpu-10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
