@@ -66,6 +66,7 @@ def _slim(check: CheckRecord) -> CheckRecord:
         printable(check.reason, 400),
         check.seconds,
         waiver=check.waiver,
+        waived=check.waived,
         measurements=check.measurements,
         nodes=[NodeResult(node.name, node.standing) for node in check.nodes],
     )

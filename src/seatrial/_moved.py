@@ -52,6 +52,7 @@ MOVED: dict[str, str] = {
     "seatrial.clients.batch.sweep:Sweep": "seatrial.clients.batch.sweep:Reach",
     "seatrial.clients.batch:Sweep": "seatrial.clients.batch.sweep:Reach",
     "seatrial.clients.batch.sweep:same_host": "seatrial.nodenames:same_host",
+    "seatrial.clients.gpus.reading": "seatrial.fleet.nvidia_smi",
     # (end of the fleet)
     #
     # The core

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seatrial.cli import main
-from seatrial.clients.gpus.reading import Unreadable, decode, read_all
 from seatrial.fleet.health import Limits, judge
+from seatrial.fleet.nvidia_smi import Unreadable, decode, read_all
 
 from .fakes import H100, report
 

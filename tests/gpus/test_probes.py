@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from seatrial import scripts
-from seatrial.clients.gpus.reading import read_all
 from seatrial.errors import Blocked
 from seatrial.fleet.compute import read_probe
 from seatrial.fleet.isolation import read_look
+from seatrial.fleet.nvidia_smi import read_all
 from seatrial.lab.gpus.faults import DAMAGE
 from seatrial.lab.gpus.fleet import uuids
 from seatrial.lab.gpus.part import Gpus

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from seatrial.clients.gpus.reading import Reading, Unreadable, decode, read_all
 from seatrial.errors import BadInput
 from seatrial.fleet import health
+from seatrial.fleet.nvidia_smi import Reading, Unreadable, decode, read_all
 from seatrial.reading import NotRead, read_bytes
 from seatrial.records import Standing
 from seatrial.text import plural, printable

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from seatrial import evidence, scripts, waiting
-from seatrial.clients.gpus.reading import Unreadable, read_all
 from seatrial.errors import Trouble
 from seatrial.fleet.compute import Computation, read_probe
 from seatrial.fleet.findings import FaultText
 from seatrial.fleet.health import Health, Limits, judge
+from seatrial.fleet.nvidia_smi import Unreadable, read_all
 from seatrial.fleet.route import Reader, Route
 from seatrial.launcher import Node
 from seatrial.run import Run

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from seatrial.clients.gpus.reading import Card
+from seatrial.fleet.nvidia_smi import Card
 from seatrial.records import Standing
 from seatrial.text import plural
 

@@ -1,1 +1,0 @@
-"""The GPU fleet: one reading of `nvidia-smi`, and sweeps over the nodes of any scheduler."""
