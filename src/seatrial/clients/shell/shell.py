@@ -48,8 +48,8 @@ class NoAnswer(Transient):
     `command_hung` means that the login and the set-up worked, and the command itself ran past its deadline.
     """
 
-    def __init__(self, reason: str, *, hint: str = "", command_hung: bool = False) -> None:
-        super().__init__(reason, hint=hint)
+    def __init__(self, reason: str, *, hint: str = "", node: str = "", command_hung: bool = False) -> None:
+        super().__init__(reason, hint=hint, node=node)
         self.command_hung = command_hung
 
 
