@@ -51,7 +51,8 @@ def adopt(secrets: frozenset[str]) -> None:
 
 def suspect(values: Iterable[str]) -> None:
     """Mask `values` as `register` does, but still give the variables that hold them to the commands that we run."""
-    adopt_suspected(frozenset(form for value in values for form in _forms(value)))
+    parts = [part for value in values for part in secret_rules.parts_of(value)]
+    adopt_suspected(frozenset(form for part in parts for form in _forms(part)))
 
 
 def suspected() -> frozenset[str]:
@@ -73,7 +74,7 @@ def suspect_arguments(words: Iterable[str]) -> None:
     for word in words:
         key, value = [*re.split(r"\s*[=:]\s*", word.removeprefix("--set="), maxsplit=1), ""][:2]
         name = key.rpartition(".")[2]
-        if secret_rules.is_secret(name, value) and not value.startswith(("${", ":")):
+        if secret_rules.is_surely_secret(name, value) and not value.startswith(":"):
             suspect([value, value.strip("'\""), value.rstrip("=")])
         elif secret_rules.is_secret(before, word) and not word.startswith("-"):
             suspect([word])
@@ -105,8 +106,8 @@ def redact_record(record: T) -> T:
     def walk(value: Any) -> Any:
         if isinstance(value, str):
             return clean(value)
-        if isinstance(value, list):
-            return [walk(item) for item in value]
+        if type(value) in (list, tuple):
+            return type(value)(map(walk, value))
         if isinstance(value, dict):
             return {walk(key): walk(item) for key, item in value.items()}
         for name in _free_fields(cast("Any", type(value))):

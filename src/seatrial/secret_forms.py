@@ -17,6 +17,7 @@ _SAMPLE = 6
 _STRIDE = PIECE - _SAMPLE + 1  # so that every piece holds a whole sample
 _ENDS = 4096  # of a longer secret, only this much at each end is found in pieces
 _WORDY = re.compile(r"(?:[A-Z]?[a-z]++|[\W_])*+|[A-Z\W_]*")
+_WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 _CUT = re.compile(r"\.{3,}|…")
 
 
@@ -55,7 +56,7 @@ class Finder:
 
     def __init__(self, forms: Collection[str]) -> None:
         words = {form for form in forms if len(form) < 8 and (form.isalpha() or form.isdigit())}
-        self._words = [(word, re.compile(rf"(?<!\w){word}(?!\w)")) for word in words]
+        self._words = [(word, re.compile(rf"{_WORD_START}{word}(?!\w)")) for word in words]
         self._wholes = [form for form in forms if form not in words and not WORDY_PIECE <= len(form) <= _ENDS]
         parts = {part for form in forms if len(form) >= PIECE for part in (form[:_ENDS], form[-_ENDS:])}
         self._samples = _windows(parts, _SAMPLE)

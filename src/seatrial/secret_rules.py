@@ -3,6 +3,8 @@
 Every pattern here is bounded or possessive, so that the time stays linear in the text.
 """
 
+import contextlib
+import json
 import os
 import re
 import shlex
@@ -53,7 +55,7 @@ _WORD = r"""((?:'[^']{0,8192}+'|"(?:[^"\\]|\\.){0,8192}+"|\\.|[^\s;&|<>()'"\\]){
 _NAMED_IN_COMMAND = re.compile(r"(?<![\w.-])(?:([\w.-]{1,100}+)=|(?:--|setenv +|set +(?:-\w+ +)?)([\w.-]{1,100}+) +)")
 _SHELL_WORD = re.compile(_WORD)
 _REST_OF_QUOTE = re.compile(r"""[^\s'"]{1,8192}+""")
-_HEADER = re.compile(r"""(?:^|['"])([\w-]{1,100}+): *(?:[A-Za-z]{5,9} )?([^'"\s]{1,8192}+)(?=['"]|$)""")
+_HEADER = re.compile(r"""(?:^|['"{,] ?)([\w-]{1,100}+): *(?:[A-Za-z]{5,9} )?['"]?([^'"\s]{1,8192}+)(?=['"]|$|(?<=,))""")
 _LOGIN = re.compile(
     rf"(?<!\S)(?:-u|--user|--proxy-user|--creds)[ =]{_WORD}|\b(?:sshpass|login)\b.{{0,200}}? -p ?{_WORD}"
 )
@@ -75,6 +77,14 @@ def is_secret(name: str, value: str) -> bool:
     if re.fullmatch(r"[\d.]{1,7}", value):
         return "pass" in name.lower()
     return "pass" in name.lower() or not (_PATH.fullmatch(value) and (_exists(value) or not looks_random(value)))
+
+
+def is_surely_secret(name: str, value: str, *, any_key: bool = False) -> bool:
+    """As `is_secret`, for places where `key` or `topologyKey` is more often a label's than a secret's name."""
+    if len(value) < 4 or _is_reference(value) or not is_secret(name, value):
+        return False
+    vague = re.search(r"(?<!api_)(?<!access_)(?<!secret_)(?<!private_)(?<!license_)(?<![^_])key$", _in_words(name))
+    return any_key or not vague or (len(value) >= 16 and looks_random(value))
 
 
 def is_ordinary(name: str, value: str, *, strictly: bool = False) -> bool:
@@ -111,7 +121,7 @@ def in_output(text: str) -> Iterator[Span]:
     if "=" in text:
         yield from _in_assignments(text)
     if '":' in text or "':" in text:
-        yield from (pair.span(3) for pair in _QUOTED_PAIR.finditer(text) if _is_shown_secret(pair[1], pair[3]))
+        yield from (pair.span(3) for pair in _QUOTED_PAIR.finditer(text) if is_surely_secret(pair[1], pair[3]))
     for sign, shape in _SHAPES.items():
         if sign in text:
             yield from (match.span(1) for match in shape.finditer(text))
@@ -127,7 +137,10 @@ def in_urls(text: str) -> Iterator[str]:
 def in_command(text: str) -> Iterator[str]:
     """The secrets that a shell line or an argument spells out: assignments, options, headers and URLs."""
     yield from in_urls(text)
-    yield from (value for name, value in _HEADER.findall(text) if is_secret(name, value) and value[0] != "$")
+    yield from (user for user in re.findall(r"(?<![\w-])([\w-]{16,}+)@(?!sha256:)", text) if looks_random(user))
+    for name, value in _HEADER.findall(text):
+        if is_surely_secret(name, value, any_key="-" in name):
+            yield value.rstrip(",}]")
     for login, password in _LOGIN.findall(text):
         if (secret := _unquoted(login).partition(":")[2] or _unquoted(password)) and not _is_reference(secret):
             yield secret
@@ -139,10 +152,23 @@ def in_command(text: str) -> Iterator[str]:
         if word := _SHELL_WORD.match(text, start) or _REST_OF_QUOTE.match(text, start):
             value = re.split(r",\w+=", _unquoted(word[0]))[0]  # --export=ALL,A=1,B=2
             if not (_is_reference(word[0]) or (named[2] and value.startswith("-"))) and (
-                is_secret(name, value) or not is_ordinary(name, value)
+                is_surely_secret(name, value, any_key=name.isupper()) or not is_ordinary(name, value)
             ):
                 yield value
             taken = start + min(len(value), len(word[0])) if len(value) > 100 else taken
+
+
+def parts_of(secret: str) -> list[str]:
+    """What to mask of a secret that is a URL or a JSON object: not its keys and host names, which reports need."""
+    parts: list[str] = []
+    if re.fullmatch(r"\w+://\S+", secret):
+        parts = [*in_urls(secret), *re.findall(r"^\w+://[^/?#]*+[/?#](.{8,})", secret)]
+    elif secret.startswith("{") and secret.endswith("}"):
+        values = [value for value, colon in re.findall(r'"((?:[^"\\]|\\.)*+)(?:"(\s*:)?|$)', secret) if not colon]
+        parts = [value for value in values if not (_ADDRESS.fullmatch(value) and is_ordinary("", value))]
+        with contextlib.suppress(ValueError):
+            parts += [*in_urls(secret), *(json.loads(f'"{part}"') for part in parts)]
+    return parts or [secret]
 
 
 def _in_userinfo(text: str) -> Iterator[Span]:
@@ -161,16 +187,8 @@ def _in_assignments(text: str) -> Iterator[Span]:
     for name in _ASSIGNED.finditer(text):
         if name.end() > taken and is_secret_name(name[1]) and (value := _VALUE.match(text, name.end())):
             group, taken = value.lastindex or 0, value.end()
-            if _is_shown_secret(name[1], value[group], in_query=text[name.start() - 1 : name.start()] in ("?", "&")):
+            if is_surely_secret(name[1], value[group], any_key=text[name.start() - 1 : name.start()] in ("?", "&")):
                 yield value.span(group)
-
-
-def _is_shown_secret(name: str, value: str, *, in_query: bool = False) -> bool:
-    """In a cluster's output, a plain `key` is more often a label's or a taint's than a secret."""
-    if len(value) < 4 or _is_reference(value) or not is_secret(name, value):
-        return False
-    vague = re.search(r"(?<!api_)(?<!access_)(?<!secret_)(?<!private_)(?<![^_])key$", _in_words(name))
-    return in_query or not vague or (len(value) >= 16 and looks_random(value))
 
 
 def _is_short_and_plain(word: str) -> bool:

@@ -124,6 +124,22 @@ def test_a_variable_that_only_mentions_secrets_stays_readable(monkeypatch, varia
     assert redact(f"it is {variable.partition('=')[2]}") == f"it is {variable.partition('=')[2]}"
 
 
+def test_the_keys_and_hosts_in_a_secret_stay_readable(monkeypatch):
+    monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps({"auths": {"registry.site.example": {"x": AWKWARD}}}))
+    monkeypatch.setenv("CHAT_WEBHOOK", "https://chat.site.example/hooks/swordfish")
+    images = '["registry.site.example/cuda", "https://chat.site.example/"]'
+    assert redact(f"{images} {AWKWARD} hooks/swordfish") == f"{images} *** ***"
+
+
+def test_a_command_line_gives_away_no_secret_and_loses_no_label():
+    redaction.suspect_arguments(["--sett", "ray={token: swordfish, a: b}", "--password", "abcd", "-k", "token", "slow"])
+    redaction.suspect_arguments(["--set", "kai.label_key=site.example/pool", "--set=a.b=[{key: dedicated}]"])
+    assert (
+        redact("swordfish me%3Aabcd slow site.example/pool dedicated")
+        == "*** me%3A*** slow site.example/pool dedicated"
+    )
+
+
 def test_a_password_in_any_variables_url_is_masked(monkeypatch):
     monkeypatch.setenv("SOME_PROXY", "http://me:p%40ss-word@proxy.example:3128")
     assert redact("p@ss-word at proxy.example") == "*** at proxy.example"
@@ -175,6 +191,8 @@ def test_ordinary_values_from_the_environment_stay_readable(monkeypatch, variabl
         ("slurm.submit_args=--export=ALL,HF_TOKEN=swordfish,A=b", "swordfish"),
         ("slurm.submit_args=[--token, swordfish]", "swordfish"),
         ("gpus.commands=[{name: a, run: 'API_KEY=swordfish ./burn'}]", "swordfish"),
+        (f"slurm.setup=pull {RANDOM}@registry.example", RANDOM),
+        ("queue={url: 'http://a', runtime_env: {env_vars: {LICENCE: " + RANDOM + "}}}", RANDOM),
         ("queue.url=https://swordfish@queue.example", "swordfish"),
         ("queue.url=https://queue.example/?a=1&access_token=sword%2Bfish", "sword+fish"),
     ],

@@ -162,6 +162,8 @@ class _Expander:
         # Our own keys that mention secrets only name them, so only the keys of a site's own mappings are judged.
         if len(path) > 2 and path[-1] != "key" and secret_rules.is_secret(path[-1], expanded):
             redaction.register(expanded)
+        elif "env_vars" in path:
+            redaction.suspect(word for word in expanded.split() if not secret_rules.is_ordinary(path[-1], word))
         redaction.suspect((secret_rules.in_command if _is_command(path) else secret_rules.in_urls)(expanded))
         return Text.at(expanded, value.origin, plain=value.plain) if expanded or not value else None
 
