@@ -42,6 +42,10 @@ _VALUE = re.compile(r"""'([^'"\n]{1,4096}+)'|\\?"((?:[^"\\\n]|\\[^"\n]){1,4096}+
 _QUOTED_PAIR = re.compile(
     r"""["'](?!name["'])([\w.-]{2,100}+)["'](?::|,\s{0,40}["']value["']:) ?(["'])((?:(?!\2)[^\\\n]|\\.){4,8192}+)\2"""
 )
+_LISTED_OPTION = re.compile(r"""["']--([\w-]{2,100}+)["'], ?(["'])(?!-)((?:(?!\2)[^\\\n]|\\.){4,8192}+)\2""")
+_LOOSE_PAIR = re.compile(
+    r"""(?<![\w.-])(?:([\w.-]{2,100}+)(?::| =)|(--[\w-]{2,100}+)) ["']?(?=([\w.~+/=-]{8,8192}+))"""
+)
 _SHAPES = {  # by a string that every match holds
     "earer ": re.compile(r"\b[Bb]earer ([\w.~+/=-]{16,})"),
     "uthorization": re.compile(r"[Aa]uthorization[\"']?: ?[\"']?(?:Basic|Bearer|[Tt]oken|Negotiate) ([\w.~+/=-]{4,})"),
@@ -122,6 +126,13 @@ def in_output(text: str) -> Iterator[Span]:
         yield from _in_assignments(text)
     if '":' in text or "':" in text:
         yield from (pair.span(3) for pair in _QUOTED_PAIR.finditer(text) if is_surely_secret(pair[1], pair[3]))
+    if "--" in text:
+        yield from (pair.span(3) for pair in _LISTED_OPTION.finditer(text) if is_surely_secret(pair[1], pair[3]))
+    # `password: ...` and `--token ...` are also prose, so there the value's look decides.
+    for pair in _LOOSE_PAIR.finditer(text) if ": " in text or " = " in text or "--" in text else ():
+        name, value = pair[1] or pair[2], pair[3]
+        if is_secret_name(name) and not is_ordinary("", value) and is_surely_secret(name, value):
+            yield pair.span(3)
     for sign, shape in _SHAPES.items():
         if sign in text:
             yield from (match.span(1) for match in shape.finditer(text))

@@ -228,6 +228,7 @@ def test_the_rest_of_a_command_stays_readable():
         "{'Authorization': '***'}",
         '{"name": "HF_TOKEN",\n  "value": "***"}',
         "Authorization: Basic ***",
+        "Command '['login', '--password', '***']' returned",
     ],
 )
 def test_an_unknown_secret_is_masked_by_its_place(masked):
@@ -251,6 +252,12 @@ def test_ordinary_text_stays(words):
     for secret in ("kubernetes-password", "trial", "admin", "pass"):
         redaction.register(secret)
     assert redact(words) == words
+
+
+@pytest.mark.parametrize("masked", ["  password: ***", "X-Api-Key: ***", "tool --token *** x", "api_key = '***'"])
+def test_after_a_name_in_prose_only_a_random_value_is_masked(masked):
+    assert redact(masked.replace("***", RANDOM)) == masked
+    assert redact(masked.replace("***", "required")) == masked.replace("***", "required")
 
 
 def test_a_record_keeps_its_structure():
