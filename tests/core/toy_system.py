@@ -1,13 +1,14 @@
-"""A system whose objects are files in $TOY, put in the place of the queue's client. Load it with `-p toy_system`."""
+"""A system whose objects are files in $TOY, registered as the queue's client. Load it with `-p toy_system`."""
 
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from seatrial import evidence
+from seatrial import evidence, registry
 from seatrial.errors import Failed, Unreachable
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
@@ -59,16 +60,12 @@ class Toy(System):
         return ["toy:1"]
 
 
-def connect(run):
-    return Toy(run)
-
-
 @pytest.fixture
 def toy(systems):
     return systems["queue"]
 
 
-sys.modules["seatrial.clients.queue.system"] = sys.modules[__name__]
+registry.entries()["queue"] = replace(registry.entries()["queue"], client=Toy)
 
 if __name__ == "__main__":
     from seatrial.cli import main
