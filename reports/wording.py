@@ -5,6 +5,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from seatrial import verdict
+from seatrial.nodenames import natural as natural
 from seatrial.records import CheckRecord, Measurement, RunRecord, SystemInfo
 from seatrial.registry import TITLES
 from seatrial.text import listing, plural
@@ -137,8 +138,3 @@ def environment(run: RunRecord) -> dict[str, str]:
     facts = {"site": run.site, "verdict": verdict.headline(run), "run": run.run, "started": when(run.start)}
     facts |= {name: about(info) or "not reached" for name, info in run.systems.items()}
     return facts | {"seatrial": run.seatrial}
-
-
-def natural(name: str) -> list[str]:
-    """A sort key that puts gpu-9 before gpu-10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

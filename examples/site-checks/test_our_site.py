@@ -5,7 +5,18 @@ Alone: `pytest --site staging`. With the suite, in one report: `seatrial run --s
 
 import pytest
 
-from seatrial import Kai, Slurm, evidence
+from seatrial import Fleet, Kai, Slurm, evidence, for_each_scheduler
+
+
+@for_each_scheduler
+@pytest.mark.creates("1 job or pod per GPU node")
+def test_every_gpu_node_has_room(fleet: Fleet) -> None:
+    """Each GPU node of Kubernetes, LSF and Slurm has at least 1 GB free in /tmp."""
+    for result in fleet.on_each_node("df -Pk /tmp | tail -n 1"):
+        assert result.ok, str(result)
+        free = int(result.stdout.split()[3]) / 1e6
+        evidence.sample("free space", free, "GB", node=result.node)
+        assert free >= 1, f"{result.node} has {free:.1f} GB free in /tmp"
 
 
 @pytest.mark.slurm

@@ -14,14 +14,15 @@ _API = {
     "Clients": {
         "Kai": "seatrial.clients.kai.trial",
         "Kubernetes": "seatrial.clients.kubernetes.system",
-        "Lsf": "seatrial.clients.lsf.trial",
+        "Lsf": "seatrial.clients.lsf.client",
         "Queue": "seatrial.clients.queue.scheduler",
         "Ray": "seatrial.clients.ray.cluster",
-        "Slurm": "seatrial.clients.slurm.trial",
+        "Slurm": "seatrial.clients.slurm.client",
         "JobSpec": "seatrial.clients.batch.model",
     },
     "Work on any scheduler": {
-        "Fleet": "seatrial.clients.gpus.fleet",
+        "Fleet": "seatrial.fleet.fleet",
+        "for_each_scheduler": "seatrial.suites.shared",
         "Launcher": "seatrial.launcher",
         "Workload": "seatrial.workload",
         "RankResult": "seatrial.workload",
@@ -29,6 +30,8 @@ _API = {
     "Evidence and waiting": {
         "evidence": "seatrial",
         "waiting": "seatrial",
+        "Sample": "seatrial.records",
+        "Fault": "seatrial.records",
         "NodeResult": "seatrial.records",
         "GpuResult": "seatrial.records",
     },
@@ -53,6 +56,7 @@ _API = {
     },
     "Adding a system": {
         "SystemEntry": "seatrial.registry",
+        "shared_checks": "seatrial.suites.shared",
         "System": "seatrial.systems",
         "SystemInfo": "seatrial.records",
         "Finding": "seatrial.systems",

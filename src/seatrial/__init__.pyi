@@ -3,13 +3,12 @@ from seatrial import evidence
 from seatrial import waiting
 from seatrial.cleanup import refuse_others
 from seatrial.clients.batch.model import JobSpec
-from seatrial.clients.gpus.fleet import Fleet
 from seatrial.clients.kai.trial import Kai
 from seatrial.clients.kubernetes.system import Kubernetes
-from seatrial.clients.lsf.trial import Lsf
+from seatrial.clients.lsf.client import Lsf
 from seatrial.clients.queue.scheduler import Queue
 from seatrial.clients.ray.cluster import Ray
-from seatrial.clients.slurm.trial import Slurm
+from seatrial.clients.slurm.client import Slurm
 from seatrial.errors import Blocked
 from seatrial.errors import Busy
 from seatrial.errors import DidNotFinish
@@ -20,6 +19,7 @@ from seatrial.errors import NotApplicable
 from seatrial.errors import Transient
 from seatrial.errors import Trouble
 from seatrial.errors import Unreachable
+from seatrial.fleet.fleet import Fleet
 from seatrial.launcher import Launch
 from seatrial.launcher import Launcher
 from seatrial.launcher import Node
@@ -32,11 +32,15 @@ from seatrial.profile.fields import LocalPath
 from seatrial.profile.fields import Secret
 from seatrial.profile.fields import SystemSection
 from seatrial.profile.model import Profile
+from seatrial.records import Fault
 from seatrial.records import GpuResult
 from seatrial.records import NodeResult
+from seatrial.records import Sample
 from seatrial.records import SystemInfo
 from seatrial.registry import SystemEntry
 from seatrial.run import Run
+from seatrial.suites.shared import for_each_scheduler
+from seatrial.suites.shared import shared_checks
 from seatrial.systems import Finding
 from seatrial.systems import System
 from seatrial.systems import Systems
@@ -51,6 +55,7 @@ __all__ = [
     "DidNotStart",
     "Duration",
     "Failed",
+    "Fault",
     "Finding",
     "Fleet",
     "GpuResult",
@@ -73,6 +78,7 @@ __all__ = [
     "Ray",
     "Request",
     "Run",
+    "Sample",
     "Secret",
     "Slurm",
     "System",
@@ -86,6 +92,8 @@ __all__ = [
     "Unreachable",
     "Workload",
     "evidence",
+    "for_each_scheduler",
     "refuse_others",
+    "shared_checks",
     "waiting",
 ]

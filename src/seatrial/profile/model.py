@@ -165,7 +165,7 @@ def full_model() -> type[Profile]:
                 raise ValueError("its section is not a subclass of seatrial.SystemSection")
             if name not in Profile.model_fields and not hasattr(Profile, name):
                 fields[name] = (section | None, Field(default=None, description=section.__doc__ or f"{entry.title}."))
-            elif entry not in registry.BUILT_IN:
+            elif name not in (ours.name for ours in registry.BUILT_IN):
                 raise ValueError("a profile uses that name for something else")
     return create_model("Profile", __base__=Profile, __doc__=Profile.__doc__, **fields) if fields else Profile
 
