@@ -1,9 +1,12 @@
 """Workloads on the lab's Slurm, which is real, and on its LSF stand-in."""
 
+import sys
+
 import pytest
 
 from seatrial import cleanup, evidence, waiting
-from seatrial.errors import Busy, DidNotFinish
+from seatrial.clients.batch import JobSpec
+from seatrial.errors import Busy, DidNotFinish, DidNotStart
 from seatrial.systems import Systems
 from seatrial.workload import Workload
 
@@ -68,3 +71,107 @@ def test_each_request_of_a_sweep_has_its_own_deadlines_and_trouble(connect, name
     assert [(rank.node, rank.stdout) for rank in launcher.results(done)] == [(f"{name}-1", "here\n")]
     assert [(type(each), each.node) for each in (slow, behind)] == [(DidNotFinish, f"{name}-2"), (Busy, f"{name}-3")]
     assert unfinished(system) == []
+
+
+MEET = """
+import os, socket, sys, time
+if os.environ["SEATRIAL_RANK"] == "0":
+    server = socket.create_server((os.environ["SEATRIAL_FIRST"], 0))
+    os.symlink(str(server.getsockname()[1]), sys.argv[1])
+    print(server.accept()[0].recv(99).decode())
+else:
+    while not os.path.islink(sys.argv[1]):
+        time.sleep(0.1)
+    socket.create_connection((os.environ["SEATRIAL_FIRST"], int(os.readlink(sys.argv[1])))).sendall(b"hello")
+"""
+
+
+def test_two_ranks_run_at_once_in_one_job_and_the_second_reaches_the_first(connect, name, tmp_path):
+    work = tmp_path / "it's a work folder"
+    work.mkdir()
+    system = connect(work_dir=str(work), wrapper="env -u SEATRIAL_FIRST WRAPPED=yes")
+    script = f"""
+        {sys.executable} -ISc "$MEET" {tmp_path}/port
+        echo "$SEATRIAL_RANK of $SEATRIAL_SIZE on $SEATRIAL_LAB_NODE: $WRAPPED $TEXT"
+        echo "error $SEATRIAL_RANK" >&2
+        exit $((SEATRIAL_RANK * 7))
+    """
+    nodes = [f"{name}-3", f"{name}-1"]
+    workload = Workload(script, nodes=nodes, env={"MEET": MEET, "TEXT": "$(id) ' {x}"})
+
+    ranks = system.launcher().run(workload)
+
+    assert [(rank.rank, rank.node, rank.stdout, rank.stderr, rank.exit_code) for rank in ranks] == [
+        (0, nodes[0], f"hello\n0 of 2 on {nodes[0]}: yes $(id) ' {{x}}\n", "error 0\n", 0),
+        (1, nodes[1], f"1 of 2 on {nodes[1]}: yes $(id) ' {{x}}\n", "error 1\n", 7),
+    ]
+    assert len(list(work.glob("*/*.job"))) == 1
+
+
+def test_ranks_on_any_nodes_are_on_distinct_ones(connect, name):
+    launcher = connect(wrapper="false").launcher()
+    workload = Workload("printf $SEATRIAL_LAB_NODE", nodes=3, wrapped=False)
+    (outputs,) = launcher.finish_each([launcher.request(workload)])
+    assert sorted((rank.node, rank.stdout) for rank in launcher.results(outputs)) == [
+        (f"{name}-{number}",) * 2 for number in (1, 2, 3)
+    ]
+
+
+def test_gpus_are_given_and_counted_on_each_node_and_a_gang_that_waits_holds_none(connect, name):
+    ours, theirs = connect(), connect()
+    nodes = one, two, three = [f"{name}-{number}" for number in (1, 2, 3)]
+    launcher = ours.launcher()
+    holder = launcher.start(launcher.request(Workload("sleep 300", nodes=[one, two], gpus=3)))
+    holder.wait_until_running()
+    assert holder.job.status.nodes == (one, two)
+    assert [output.node for output in holder.read()] == [one, two]
+    assert (ours.free_gpus(), theirs.free_gpus()) == (dict.fromkeys(nodes, 4), {one: 1, two: 1, three: 4})
+
+    other = theirs.launcher()
+    waiter = other.start(other.request(Workload(":", nodes=[two, three], gpus=2, patience=0)))
+    with pytest.raises(Busy, match="PEND"):
+        waiter.wait()
+    assert ours.free_gpus()[three] == 4
+    waiter.remove()
+
+    ranks = other.run(Workload('printf "$CUDA_VISIBLE_DEVICES"', nodes=[three, two], gpus=1))
+    assert [(rank.stdout, len(rank.gpus)) for rank in ranks] == [("0", 1), ("3", 1)]
+    assert ranks[0].gpus != ranks[1].gpus
+
+
+def test_ranks_that_pass_their_deadline_are_ended(connect):
+    system = connect()
+    with pytest.raises(DidNotFinish, match=r"did not finish within 1s: it is RUN\w* on \w+-\d.* \w+-\d"):
+        system.launcher().run(Workload("sleep 300", nodes=2, within=1))
+    assert unfinished(system) == []
+
+
+def test_a_rank_that_cannot_run_ends_the_others_and_its_node_is_named(connect, name, tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f'[ $SEATRIAL_LAB_NODE != {name}-2 ] || {{ echo no image >&2; exit 9; }}; exec "$@"')
+    launcher = connect(wrapper=f"sh {wrapper}").launcher()
+    launch = launcher.start(launcher.request(Workload("sleep 3000", nodes=[f"{name}-1", f"{name}-2"])))
+    with pytest.raises(DidNotFinish, match=f"rank 1 .* exited with code 9 on {name}-2: no image") as raised:
+        launch.wait()
+    assert raised.value.node == f"{name}-2"
+
+
+def test_a_short_patience_does_not_blame_a_scheduler_that_has_not_looked_yet(connect, monkeypatch):
+    system = connect()
+    monkeypatch.setattr(system.scheduler, "why_waiting", lambda jobs, _: [release(job) for job in jobs])
+
+    def release(job):
+        assert system.shell.run(["bresume", job.id] if system.name == "lsf" else ["scontrol", "release", job.id]).ok
+        return DidNotStart("no reason is given")
+
+    jobs, held = system.jobs(), ["-H"]
+    assert jobs.run(JobSpec("ends", args=held, patience=0)).ok
+    assert jobs.wait_until_running(jobs.submit(JobSpec("runs", "sleep 300", args=held, patience=0))).phase == "running"
+
+
+def test_a_sites_arguments_do_not_change_a_jobs_name_output_or_time_limit(connect, name):
+    theirs = {"lsf": "-J mine -W 0 -oo /no/out -e/no/err", "slurm": "-J mine -t 999 --time-min=999 --out /no/out -e/no"}
+    system = connect(submit_args=theirs[name], setup="export SBATCH_JOB_NAME=mine SBATCH_OUTPUT=/no/out")
+    outcome = system.jobs().run(JobSpec("named", "echo out; echo err >&2"))
+    assert (outcome.stdout, outcome.stderr) == ("out\n", "err\n")
+    assert [status.id for status in system.scheduler.named(outcome.job.name)] == [outcome.job.id]

@@ -6,7 +6,7 @@ from seatrial.clients.batch import Job, JobSpec, Status
 from seatrial.clients.lsf.cluster import Cluster
 from seatrial.clients.lsf.system import connect
 from seatrial.clients.shell import Result, line
-from seatrial.errors import Blocked, Failed, NotApplicable, Transient, Unreachable
+from seatrial.errors import Blocked, Failed, NotAllowed, NotApplicable, Transient, Unreachable
 
 
 @pytest.fixture
@@ -132,3 +132,26 @@ def test_only_queues_that_we_need_must_be_open(lsf, record):
     assert [q.name for q in Cluster(lsf(table, queue="normal", queues=["old", "x"])).unready_queues()] == ["old", "x"]
     with pytest.raises(Blocked, match="other times of day"):
         Cluster(lsf(table, queue="night")).unready_queues()
+
+
+def test_a_sites_arguments_for_name_limits_and_output_are_dropped_and_no_others(lsf):
+    theirs = "-J a -Jb -Jd about -W 1 -W2 -We 3 -t 1:00 -o c -oo d -oe -outdir f -e g -eo h -env all -M 1"
+    command = lsf(submit_args=theirs, gpu_submit_args="-J i").scheduler.submit_command(job("", gpus=1))
+    assert command.endswith("/w/1.err -gpu num=1:j_exclusive=yes -Jd about -We 3 -outdir f -env all -M 1; }")
+
+
+def test_a_job_on_several_hosts_has_one_slot_on_each_and_needs_blaunch(lsf):
+    system = lsf((1, "", ""), submit_args="-n 8 -m group -M 1")
+    command = system.scheduler.submit_command(job("", size=2, nodes=["b", "a"]))
+    assert "-m 'b a' " in command
+    assert command.endswith("-n 2 -R 'span[ptile=1]' -M 1; }")
+    with pytest.raises(NotAllowed, match="needs blaunch, which is not on the PATH"):
+        system.jobs().submit(JobSpec("two", size=2))
+    assert system.run.ledger.pending() == []
+
+
+@pytest.mark.parametrize("hosts", ["2*a:b", "a:a:b", "a:16*b"])
+def test_a_job_keeps_all_its_hosts(lsf, hosts):
+    table = f"JOBID USER STAT QUEUE FROM_HOST EXEC_HOST JOB_NAME SUBMIT_TIME\n7 u RUN q h {hosts} name Mar  4 09:15\n"
+    status = lsf((0, table, "")).scheduler.statuses([job("7")])["7"]
+    assert (status.node, status.nodes, str(status)) == ("a", ("a", "b"), "RUN on a, b")

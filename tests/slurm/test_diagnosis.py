@@ -8,7 +8,8 @@ from seatrial.clients.batch import Job, JobSpec, Node, Status
 from seatrial.clients.shell import Result
 from seatrial.clients.slurm import commands, overlap, pending, scatter
 from seatrial.clients.slurm.parsing import JobRow, NodeRow, Partition
-from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Transient, Unreachable
+from seatrial.clients.slurm.system import connect
+from seatrial.errors import Blocked, Busy, DidNotStart, Failed, NotAllowed, Transient, Unreachable
 
 # Two tasks of 45 CPUs and 2 GB per CPU, on a node with 96 CPUs, 256 GB and four GPUs.
 FIRST = JobRow("7", 0, "RUNNING", 0, 0, "gpu-1", 45, "main", 92160, "")
@@ -114,3 +115,19 @@ def test_function_travels_without_annotations():
 def test_bad_results_are_refused(data, cause):
     with pytest.raises(Failed, match=cause):
         scatter.read_results(data, 1, "job 7_0")
+
+
+def test_a_job_on_two_nodes_waits_for_a_busy_one_and_fails_on_a_dead_one():
+    job = Job(JobSpec("a", size=2, nodes=["m", "n"]), "a", "/w/1", 1, (1, 1), "7", Status("7", "PENDING", "pending"))
+    idle = Node("m", "idle", "up")
+    assert type(pending.explain(job, [idle, Node("n", "allocated", "up")], "5m", crowded=False)) is Busy
+    trouble = pending.explain(job, [idle, Node("n", "down", "down")], "5m", crowded=False)
+    assert (type(trouble), trouble.node) == (DidNotStart, "n")
+
+
+def test_named_nodes_are_reached_through_a_partition_that_has_them_all(make_run):
+    scheduler = connect(make_run({"slurm": {"host": "local://"}})).scheduler
+    gpu, cpu, apart = (Node(ways[0], "idle", "up", queues=ways) for ways in (["gpu", "all"], ["cpu", "all"], ["x"]))
+    assert scheduler.queue_for([gpu, cpu]) == "all"
+    with pytest.raises(NotAllowed, match="has all of gpu, x"):
+        scheduler.queue_for([gpu, apart])

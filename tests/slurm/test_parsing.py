@@ -178,3 +178,11 @@ def test_host_lists():
 def test_bad_host_lists(text, cause):
     with pytest.raises(ValueError, match=cause):
         expand_nodes(text)
+
+
+def test_a_job_keeps_all_its_nodes():
+    (row,) = parsing.jobs("7|N/A|RUNNING|0|gpu[09-10],login|3|main|cpu=3|None\n")
+    (named,) = parsing.named_jobs("7|RUNNING|gpu[09-10],login|name\n")
+    assert [(status.node, status.nodes) for status in (row.status, named)] == [
+        ("gpu09", ("gpu09", "gpu10", "login"))
+    ] * 2

@@ -40,15 +40,17 @@ class Finishing:
         self._limit = limit
         self._answered = time.monotonic()
         self._since: dict[Job, tuple[str, float]] = {}
+        self._reprieved: set[Job] = set()
         self._settled: dict[Job, Outcome | Trouble] = {}
 
     def wait(self) -> list[Outcome | Trouble]:
         what = str(self._jobs[0]) if len(self._jobs) == 1 else plural(len(self._jobs), "job")
+        longest = max(max(self._patience, self._to_start(job)) + (job.spec.within or 0) for job in self._jobs)
         waiting.wait(
             f"{what} to finish",
             self._look,
             lambda left: not left,
-            within=max(self._timeouts.check, *((job.spec.within or 0) + self._to_start(job) for job in self._jobs)),
+            within=max(self._timeouts.check, longest + 2 * self._timeouts.react),
             seen=lambda _: listing(f"{n} {s}" for s, n in Counter(job.status.state for job in self._jobs).items()),
             shortest_pause=0.1,
         )
@@ -87,10 +89,14 @@ class Finishing:
             elif self._lasted(job, "started") >= limit:
                 self._settled[job] = DidNotFinish(f"{job} did not finish within {duration(limit)}: it is {job.status}")
         for waited, group in waiters.items():
-            self._settled.update(zip(group, self._owner.why_waiting(group, waited), strict=True))
+            for job, trouble in zip(group, self._owner.why_waiting(group, waited), strict=True):
+                if isinstance(trouble, Failed) and waited < self._patience:
+                    self._reprieved.add(job)  # nobody is in its way, and the scheduler may not have looked at it yet
+                else:
+                    self._settled[job] = trouble
 
     def _to_start(self, job: Job) -> float:
-        return self._patience if job.spec.patience is None else job.spec.patience
+        return self._patience if job.spec.patience is None or job in self._reprieved else job.spec.patience
 
     def _collect(self, jobs: Sequence[Job]) -> None:
         # Listing a folder makes an NFS client forget that a file was not there.

@@ -14,7 +14,7 @@ from seatrial.clients.batch import scripts, submitting
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.finishing import Finishing, NotShared
 from seatrial.clients.batch.model import UNLISTED, Job, JobSpec, Outcome, Phase, Status
-from seatrial.errors import Blocked, DidNotFinish, Failed, Trouble
+from seatrial.errors import Blocked, DidNotFinish, DidNotStart, Failed, Trouble
 from seatrial.files import write_atomically
 from seatrial.ledger import Thing
 from seatrial.records import Tone
@@ -113,8 +113,16 @@ class Jobs:
 
     def wait_until_running(self, job: Job) -> Status:
         """Wait, behind other people's work if need be, for a job that is meant to run for a while."""
+        usual = self.system.section.node_patience if job.spec.node else self.patience
         patience = self.patience if job.spec.patience is None else job.spec.patience
+        try:
+            return self._wait_until_running(job, patience)
+        except DidNotStart:
+            if job.spec.patience is None or patience >= usual or job.status.ended:
+                raise
+        return self._wait_until_running(job, usual)  # nobody is in its way; the scheduler may not have looked at it yet
 
+    def _wait_until_running(self, job: Job, patience: float) -> Status:
         def running(status: Status) -> bool:
             if status.ended:
                 raise DidNotFinish(f"{self.finish([job])[0]}, when it should have kept running")
@@ -150,7 +158,7 @@ class Jobs:
         hint: str = "",
     ) -> T:
         """`waiting.wait` at a pace that suits a scheduler, within `timeouts.react` by default."""
-        within = within or self._run.timeouts.react
+        within = self._run.timeouts.react if within is None else within
         return waiting.wait(what, look, until, within=within, seen=seen, explain=explain, hint=hint, shortest_pause=0.1)
 
     def look(self, jobs: Sequence[Job]) -> list[Status]:
@@ -175,7 +183,9 @@ class Jobs:
         """The scheduler's reasons for jobs that we have given up on."""
         if not jobs:
             return []
-        if waited >= self._run.timeouts.pending and not all(job.spec.node or job.spec.gpus for job in jobs):
+        if waited >= self._run.timeouts.pending and not all(
+            job.spec.node or job.spec.gpus or job.spec.size > 1 for job in jobs
+        ):
             self._flag("slow").touch()
         return self.system.retrying(lambda: self.system.scheduler.why_waiting(jobs, duration(waited)))
 
@@ -225,6 +235,8 @@ class Jobs:
             return
         evidence.attach(f"{self.system.scheduler.title}'s account", self.system.scheduler.details(jobs))
         paths = [path for job in jobs for path in (job.stdout_path, job.stderr_path)]
+        unfinished = [job for job in jobs if job.spec.within and job.status.phase != "done"]
+        paths += [f"{job.stem}.rank{rank}" for job in unfinished for rank in range(min(job.spec.size, 4))]
         for path, result in zip(paths, self.system.shell.run_all([scripts.reading(p) for p in paths]), strict=True):
             if result.stdout:
                 evidence.attach(path, result.stdout)

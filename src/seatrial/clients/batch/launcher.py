@@ -1,23 +1,14 @@
 """Runs a `Workload` on Slurm or LSF, as one job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from seatrial.clients.batch import model
+from seatrial.clients.batch import launches, model
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.jobs import Jobs
-from seatrial.clients.batch.model import Job, JobSpec, Outcome
-from seatrial.errors import DidNotFinish, NotApplicable, Trouble
+from seatrial.clients.batch.model import JobSpec
+from seatrial.errors import NotAllowed, Trouble, Unreachable
 from seatrial.launcher import Launch, Launcher, Node, Output, Request
-
-# LSF shows a job's own output only at its end, so the script writes to a file.
-_ONE_RANK = """export SEATRIAL_RANK=0 SEATRIAL_SIZE=1 SEATRIAL_FIRST=127.0.0.1
-(
-{script}
-) >"$SEATRIAL_STEM.rank0" 2>&1
-code=$?
-cat "$SEATRIAL_STEM.rank0"
-exit "$code"
-"""
 
 
 class BatchLauncher(Launcher):
@@ -38,20 +29,34 @@ class BatchLauncher(Launcher):
         return self._remember(self._system.gpu_nodes())
 
     def start(self, request: Request) -> Launch:
-        try:
-            return BatchLaunch(self._jobs, self._jobs.submit(self._spec(request)))
-        except Trouble as refusal:
-            refusal.node = _only(request.nodes)
-            raise
+        with launches.about(request.nodes):
+            return launches.of(self._jobs, self._jobs.submit(self._spec(request)))
 
     def finish_each(self, requests: Sequence[Request]) -> list[list[Output] | Trouble]:
         """With one status command for all of them at each look. Trouble with the work folder is raised."""
-        results: list[list[Output] | Trouble] = []
-        for at in range(0, len(requests), self.per_call):
-            batch = requests[at : at + self.per_call]
-            for request, result in zip(batch, self._jobs.attempt([self._spec(each) for each in batch]), strict=True):
-                results.append(_outputs(result, _only(request.nodes)))
-        return results
+        batches = (requests[at : at + self.per_call] for at in range(0, len(requests), self.per_call))
+        return [result for batch in batches for result in self._finish_together(batch)]
+
+    def _finish_together(self, requests: Sequence[Request]) -> list[list[Output] | Trouble]:
+        specs: dict[int, JobSpec] = {}
+        results: dict[int, list[Output] | Trouble] = {}
+        for at, request in enumerate(requests):
+            try:
+                with launches.about(request.nodes):
+                    specs[at] = self._spec(request)
+            except NotAllowed as refusal:
+                results[at] = refusal
+        for at, ending in zip(specs, self._jobs.attempt(list(specs.values())), strict=True):
+            try:
+                with launches.about(requests[at].nodes):
+                    if isinstance(ending, Trouble):
+                        raise ending
+                    results[at] = launches.of(self._jobs, ending.job).outputs(ending)
+            except Unreachable:
+                raise
+            except Trouble as trouble:
+                results[at] = trouble
+        return [results[at] for at in range(len(requests))]
 
     def _remember(self, nodes: Sequence[model.Node]) -> list[Node]:
         self._listed |= {node.name: node for node in nodes}
@@ -61,64 +66,17 @@ class BatchLauncher(Launcher):
         ]
 
     def _spec(self, request: Request) -> JobSpec:
-        if request.size > 1:
-            raise NotApplicable(f"{self.name} cannot run a Workload on several nodes")
-        section, node = self._system.section, _only(request.nodes)
-        if node and node not in self._listed:
+        section, scheduler = self._system.section, self._system.scheduler
+        if not self._listed.keys() >= set(request.nodes):
             self._remember(self._system.known_nodes())
-        usual = section.node_patience if node else self._jobs.patience
-        return JobSpec(
-            request.purpose,
-            _ONE_RANK.format(script=request.script),
-            node=node or None,
+        usual = section.node_patience if len(request.nodes) == 1 else self._jobs.patience
+        spec = replace(
+            launches.spec_for(request, self._system),
             gpus=request.gpus,
-            queue=self._listed[node].queue if node in self._listed else None,
-            wrapped=request.wrapped,
+            queue=scheduler.queue_for([self._listed[name] for name in request.nodes if name in self._listed]),
             time_limit=max(request.within, section.time_limit),
             patience=usual if request.patience is None else request.patience,
             within=request.within,
         )
-
-
-class BatchLaunch(Launch):
-    """A request that has become `job`."""
-
-    def __init__(self, jobs: Jobs, job: Job) -> None:
-        self._jobs = jobs
-        self.job = job
-
-    def wait_until_running(self) -> None:
-        job = self.job
-        try:
-            if job.started is None:
-                self._jobs.wait_until_running(job)
-            elif (status := self._jobs.status(job)).phase != "running":
-                raise DidNotFinish(f"{job} is {status}, when it should have kept running")
-        except Trouble as trouble:
-            trouble.node = trouble.node or job.spec.node or ""
-            raise
-
-    def read(self) -> list[Output]:
-        return [Output(self.job.status.node, self._jobs.read(f"{self.job.stem}.rank0"))]
-
-    def wait(self) -> list[Output]:
-        outputs = _outputs(self._jobs.settle([self.job])[0], self.job.spec.node or self.job.status.node)
-        if isinstance(outputs, Trouble):
-            raise outputs
-        return outputs
-
-    def remove(self) -> None:
-        self._jobs.discard([self.job])
-
-
-def _outputs(result: Outcome | Trouble, node: str) -> list[Output] | Trouble:
-    if isinstance(result, Trouble):
-        result.node = result.node or node
-        return result
-    if not result.ok:
-        return DidNotFinish(str(result), node=node or result.node)
-    return [Output(result.node, result.stdout)]
-
-
-def _only(nodes: Sequence[str]) -> str:
-    return nodes[0] if len(nodes) == 1 else ""
+        scheduler.require_possible(spec)
+        return spec

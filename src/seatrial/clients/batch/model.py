@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from seatrial.errors import NotAllowed
+from seatrial.text import listing
 
 Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
 
@@ -21,7 +22,7 @@ def same_host(one: str, other: str) -> bool:
 
 
 def gpus_of(name: str) -> int:
-    """How many GPUs the job of this name asked for. A listing need not say, so the name does."""
+    """How many GPUs on each node the job of this name asked for. A listing need not say, so the name does."""
     found = re.match(r"(?:[^-]+-){4}(\d+)gpu(?:-|$)", name)
     return int(found[1]) if found else 0
 
@@ -42,6 +43,8 @@ class JobSpec:
         time_limit: seconds, instead of the profile's.
         patience: seconds for it to start, instead of what is given to `Jobs.settle`.
         within: seconds for it to run, instead of what is given to `Jobs.settle`.
+        size: how many distinct nodes it gets, each with one slot and `gpus`. The script runs on one of them.
+        nodes: their names, where `size` is over 1. By default any will do.
     """
 
     purpose: str
@@ -56,11 +59,21 @@ class JobSpec:
     time_limit: float | None = None
     patience: float | None = None
     within: float | None = None
+    size: int = 1
+    nodes: Sequence[str] = ()
+
+    @property
+    def named(self) -> Sequence[str]:
+        """The nodes that it must run on; none if any will do."""
+        return [self.node] if self.node else self.nodes
 
 
 @dataclass(frozen=True)
 class Status:
-    """A job as the scheduler lists it. `state` is the scheduler's own word; one that we do not know is `unknown`."""
+    """A job as the scheduler lists it. `state` is the scheduler's own word; one that we do not know is `unknown`.
+
+    `nodes` are all the nodes that the job was given, and `node` is the first of them.
+    """
 
     id: str
     state: str
@@ -70,13 +83,19 @@ class Status:
     queue: str = ""
     reason: str = ""
     exit_code: int | None = None
+    nodes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.node and not self.nodes:
+            object.__setattr__(self, "nodes", (self.node,))
 
     @property
     def ended(self) -> bool:
         return self.phase in ("done", "failed")
 
     def __str__(self) -> str:
-        return self.state + (f" on {self.node}" if self.node else "") + (f" ({self.reason})" if self.reason else "")
+        where = f" on {listing(self.nodes)}" if self.nodes else ""
+        return self.state + where + (f" ({self.reason})" if self.reason else "")
 
 
 UNLISTED = Status("", "not listed", "unknown")
@@ -135,6 +154,11 @@ class Outcome:
     stderr: str
 
     @property
+    def nodes(self) -> tuple[str, ...]:
+        """All of the job's nodes. The script ran on `node`."""
+        return self.status.nodes or (self.node,)
+
+    @property
     def ok(self) -> bool:
         return self.exit_code == 0 and self.status.phase != "failed"
 
@@ -154,6 +178,7 @@ class Node:
         reason: why it is not `up`.
         free_gpus: the cards that nobody outside this run holds.
         queue: the queue or partition through which to reach it, if not the profile's.
+        queues: all those of the profile's that reach it, the best first, where the scheduler says.
     """
 
     name: str
@@ -164,6 +189,7 @@ class Node:
     gpus: int = 0
     free_gpus: int = 0
     queue: str | None = None
+    queues: Sequence[str] = field(default=(), compare=False)
 
     @property
     def usable(self) -> bool:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from seatrial.clients.batch.model import Job, JobSpec, Node, Status
 from seatrial.clients.shell import Command, Result, Shell
-from seatrial.errors import Trouble
+from seatrial.errors import NotAllowed, Trouble
 
 
 class Scheduler(ABC):
@@ -20,6 +20,14 @@ class Scheduler(ABC):
 
     def __init__(self, shell: Shell) -> None:
         self.shell = shell
+
+    def queue_for(self, nodes: Sequence[Node]) -> str | None:
+        """The queue or partition for a job on all of `nodes`, if not the profile's."""
+        return next((node.queue for node in nodes if node.queue), None)
+
+    def ranks_script(self) -> str:
+        """Shell text for a job that spans nodes, which starts `scenarios/batch/rank.sh` on each of them."""
+        raise NotAllowed(f"seatrial cannot run one job on several nodes of {self.title}")
 
     def require_possible(self, spec: JobSpec) -> None:
         """Raise `NotAllowed` for a job that would be accepted and could never run."""

@@ -12,6 +12,7 @@ from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.shell import Result
 from seatrial.errors import Failed, Trouble
 from seatrial.text import duration, listing
+from seatrial.visibility import VisibleGpus
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,8 @@ class Lsf:
         outcome = self.jobs.run(JobSpec("canary", scenarios.read("lsf/gpu.sh"), node=node, gpus=1))
         evidence.attach("what the job saw", outcome.stdout + outcome.stderr)
         granted = re.search(r"^granted: (.*)$", outcome.stdout, re.MULTILINE)
-        view = GpuView(
-            outcome,
-            [device for device in (granted[1] if granted else "").split(",") if device not in ("", "-1", "NoDevFiles")],
-            re.findall(r"^GPU \d+:.*\(UUID: (\S+)\)", outcome.stdout, re.MULTILINE),
-        )
+        visible = VisibleGpus.read(outcome.stdout, granted[1] if granted else None)
+        view = GpuView(outcome, list(visible.granted), list(visible.listed))
         if len(view.seen) > 1:
             evidence.caveat(f"a job with one GPU can see {len(view.seen)} on {node}: LSF does not confine it")
         return view

@@ -3,22 +3,40 @@
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from seatrial import naming
-from seatrial.clients.batch import Job, Node, Scheduler, Status
+from seatrial import naming, scenarios, waiting
+from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
 from seatrial.clients.batch.model import gpus_of, same_host
 from seatrial.clients.lsf import messages, tables
 from seatrial.clients.shell import Command, Result, Shell
-from seatrial.errors import Blocked, Failed, Transient, Trouble, Unreachable
+from seatrial.errors import Blocked, Failed, NotAllowed, Transient, Trouble, Unreachable
 from seatrial.profile.lsf import LsfSection
 from seatrial.run import Run
 
 T = TypeVar("T")
 
 SHOWN_DIGITS = 7  # of a job id, unless LSB_JOBID_DISP_LENGTH says more
+OUR_OPTIONS = ("-J", "-W", "-t", "-oo", "-o", "-eo", "-e")
+"""A job's name, time limits and output files. Of two such options, bsub heeds now the first and now the last."""
+_LOOKALIKES = (
+    "-Jd",
+    "-We",
+    "-outdir",
+    "-env",
+    "-eptl",
+    "-ext",
+    "-extsched",
+    "-ti",
+    "-tty",
+    "-mig",
+    "-network",
+    "-nnodes",
+    "-notify",
+)
 # Only versions that let a site replace a table's columns have -o, so it is used only when they have been replaced.
 _COLUMNS = {
     "bjobs": "jobid stat queue exec_host job_name",
@@ -91,15 +109,31 @@ class LsfScheduler(Scheduler):
                 hosts[at] = replace(host, gpus=card.total, free_gpus=free, queue=self._section.gpu_queue)
         return hosts
 
+    def ranks_script(self) -> str:
+        return scenarios.read("lsf/ranks.sh")
+
+    def require_possible(self, spec: JobSpec) -> None:
+        def has_blaunch() -> bool:
+            return waiting.retrying(lambda: self.shell.run("command -v blaunch").ok, within=self._run.timeouts.retry)
+
+        if spec.size > 1 and not self._run.once("lsf-blaunch", has_blaunch):
+            raise NotAllowed(
+                f"a job on several hosts needs blaunch, which is not on the PATH on {self.shell.name}",
+                hint="IBM's LSF has it: check lsf.profile. volclava does not.",
+            )
+
     def submit_command(self, job: Job) -> Command:
         section, spec = self._section, job.spec
         queue = spec.queue or (section.gpu_queue if spec.gpus else None) or section.queue
-        options = {"-q": queue, "-P": section.project, "-m": spec.node}
+        options = {"-q": queue, "-P": section.project, "-m": " ".join(spec.named)}
         words = [word for option, value in options.items() if value for word in (option, value)]
         words += ["-J", job.name, "-W", str(job.minutes), "-o", job.stdout_path, "-e", job.stderr_path]
-        if spec.gpus:
-            words += [word.replace("{gpus}", str(spec.gpus)) for word in section.gpu_request] + section.gpu_submit_args
-        words += [*section.submit_args, *spec.args]
+        gpu_request = [word.replace("{gpus}", str(spec.gpus)) for word in section.gpu_request]
+        theirs = [*(gpu_request + section.gpu_submit_args if spec.gpus else ()), *section.submit_args, *spec.args]
+        if spec.size > 1:
+            words += ["-n", str(spec.size), "-R", "span[ptile=1]"]
+            theirs = _without(theirs, "-n", *(["-m"] if spec.nodes else []))
+        words += _without(theirs, *OUR_OPTIONS)
         # -t ends the job even if it never starts. It takes the login host's time of day, so it reaches a day at most.
         minutes = math.ceil(self._run.timeouts.lifetime / 60) + job.minutes + 3
         end = f"$(date -d '+{minutes} min' +%H:%M 2>/dev/null)" if minutes < 22 * 60 else ""
@@ -182,11 +216,11 @@ class LsfScheduler(Scheduler):
                 raise self._failure(result)
 
     def _our_gpus(self) -> dict[str, int]:
-        held: dict[str, int] = {}
+        held: Counter[str] = Counter()
         for row in self.unfinished():
             stamp = naming.read_name(row.name)
-            if stamp and stamp.run == self._run.id and row.node:
-                held[row.node] = held.get(row.node, 0) + gpus_of(row.name)
+            if stamp and stamp.run == self._run.id:
+                held.update(dict.fromkeys(row.nodes, gpus_of(row.name)))
         return held
 
     def _jobs(self, *arguments: str) -> list[Status]:
@@ -233,6 +267,17 @@ class LsfScheduler(Scheduler):
 
 class _NoSuchOption(Failed):
     """This LSF lacks an option."""
+
+
+def _without(arguments: Sequence[str], *options: str) -> list[str]:
+    """`arguments` less `options` and their values, whether written as `-J name` or as `-Jname`."""
+    kept, words = [], iter(arguments)
+    for word in words:
+        if word in options:
+            next(words, None)
+        elif word in _LOOKALIKES or not word.startswith(options):
+            kept.append(word)
+    return kept
 
 
 def _by_id(jobs: Sequence[Job], rows: Sequence[Status]) -> dict[str, Status]:

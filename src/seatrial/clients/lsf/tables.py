@@ -125,13 +125,16 @@ def _job(header: list[str], line: str) -> Status:
         if not timed:
             raise ForeignTable("bjobs", "a row has no submit time", line)
         rest = timed[1]
-    phase, host = PHASES.get(row["STAT"], "unknown"), ""
+    phase, exec_host = PHASES.get(row["STAT"], "unknown"), "-"
     first, *more = rest.split(None, 1)
     # Without -w a job that has not started has a blank host; one that was requeued may show its last.
     blank = phase in ("pending", "held") and first != "-" and not (more and naming.read_name(more[0]))
     if "EXEC_HOST" in header and more and not blank:
-        host, rest = "" if first == "-" else re.sub(r"^\d+\*", "", first.partition(":")[0]), more[0]
-    return Status(row["JOBID"], row["STAT"], phase, rest.strip(), host, row.get("QUEUE", ""))
+        exec_host, rest = first, more[0]
+    # Two slots on a and one on b are `2*a:b` or `a:a:b`.
+    names = tuple(dict.fromkeys(re.sub(r"^\d+\*", "", slot) for slot in exec_host.split(":") if slot != "-"))
+    host = names[0] if names else ""
+    return Status(row["JOBID"], row["STAT"], phase, rest.strip(), host, row.get("QUEUE", ""), nodes=names)
 
 
 def _host(row: dict[str, str]) -> Node:

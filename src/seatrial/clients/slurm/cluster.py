@@ -70,7 +70,7 @@ class Cluster:
         held: Counter[str] = Counter()
         for job in parsing.named_jobs(ours):
             if self._is_of_this_run(job) and job.state in ("RUNNING", "SUSPENDED"):
-                held[job.node] += gpus_of(job.name)
+                held.update(dict.fromkeys(job.nodes, gpus_of(job.name)))
         rows = parsing.nodes(listed)
         for_gpus = self._choose_for_gpus(rows)
         return [self._node(row, for_gpus, held[row.name]) for row in rows]
@@ -142,7 +142,8 @@ class Cluster:
     def _node(self, row: NodeRow, for_gpus: str | None, ours: int) -> Node:
         ways = [*([for_gpus] if row.gpus and for_gpus else []), *self.wanted_partitions]
         ways = [name for name in ways if name in row.partitions]
-        way = next((name for name in ways if self._setting(name, "State") == "UP"), None)
+        open_ways = [name for name in ways if self._setting(name, "State") == "UP"]
+        way = next(iter(open_ways), None)
         reason = row.reason
         if not (row.unusable or way):
             reason = f"partition {ways[0]} is not up" if ways else "slurm.partitions names none of its partitions"
@@ -155,4 +156,5 @@ class Cluster:
             gpus=row.gpus,
             free_gpus=min(row.gpus, ours + (0 if row.full else row.free_gpus)),
             queue=way,
+            queues=open_ways,
         )

@@ -7,11 +7,12 @@ which Slurm prints unescaped, is always the last one. Other lines, such as a sit
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from seatrial.clients.batch import Status
 from seatrial.clients.slurm.states import describe_node_state, node_condition, phase_of
 from seatrial.errors import Failed
+from seatrial.profile.slurm import expand_nodes
 
 
 def _columns(*names: str) -> str:
@@ -44,6 +45,7 @@ class JobRow:
     partition: str
     memory: int
     reason: str
+    nodes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def status(self) -> Status:
@@ -61,6 +63,7 @@ class JobRow:
             queue=self.partition,
             reason=self.reason,
             exit_code=self.exit_code if phase in ("done", "failed") and not self.signal else None,
+            nodes=self.nodes,
         )
 
 
@@ -145,6 +148,7 @@ def jobs(text: str) -> list[JobRow]:
             raise _unreadable("squeue", line)
         code, signal = _exit_status(status, line)
         memory = re.search(r"(?:^|,)mem=([0-9]+(?:\.[0-9]+)?)([KMGTP]?)", tres)
+        names = _names(node)
         rows.append(
             JobRow(
                 id=number,
@@ -152,11 +156,12 @@ def jobs(text: str) -> list[JobRow]:
                 state=_first_word(state),
                 exit_code=code,
                 signal=signal,
-                node=_unless_nothing(node),
+                node=names[0] if names else "",
                 cpus=_number(cpus, "squeue", line),
                 partition=partition,
                 memory=round(float(memory[1]) * _MEBIBYTES[memory[2]]) if memory else 0,
                 reason=_unless_nothing(reason),
+                nodes=names,
             )
         )
     return rows
@@ -165,9 +170,10 @@ def jobs(text: str) -> list[JobRow]:
 def named_jobs(text: str) -> list[Status]:
     """Read `squeue` in `NAME_COLUMNS`. Other jobs may be called anything, so no line is refused."""
     rows = re.findall(r"^([0-9]+)\|([^|\n]*)\|([^|\n]*)\|(.*)", text, re.MULTILINE)
+    found = ((number, _first_word(state), _names(nodes), name.strip()) for number, state, nodes, name in rows)
     return [
-        Status(number, _first_word(state), phase_of(_first_word(state)), name.strip(), _unless_nothing(node))
-        for number, state, node, name in rows
+        Status(number, state, phase_of(state), name, nodes[0] if nodes else "", nodes=nodes)
+        for number, state, nodes, name in found
     ]
 
 
@@ -233,10 +239,18 @@ def minutes(limit: str) -> int | None:
 def _rows(text: str, width: int, first: str, command: str) -> Iterator[tuple[str, list[str]]]:
     for line in text.split("\n"):
         if re.match(rf" *{first} *\|", line):
-            fields = [field.strip() for field in line.split("|", width - 1)]
+            fields = [cell.strip() for cell in line.split("|", width - 1)]
             if len(fields) < width:
                 raise _unreadable(command, line)
             yield line, fields
+
+
+def _names(hostlist: str) -> tuple[str, ...]:
+    """The nodes in such as `gpu[1-2]`, in Slurm's order. What is no host list names no node."""
+    try:
+        return tuple(expand_nodes(_unless_nothing(hostlist)))
+    except ValueError:
+        return ()
 
 
 def _exit_status(status: str, line: str) -> tuple[int, int]:

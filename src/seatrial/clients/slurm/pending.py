@@ -31,9 +31,11 @@ def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> T
         return DidNotStart(told, hint=_HOPELESS[reason])
     if job.status.phase == "held":
         return DidNotStart(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
-    if nodes and all(node.condition == "down" for node in nodes):
-        return DidNotStart(f"{told}, and {listing(map(str, nodes), 4)}")
-    if not (reason or crowded) and (idle := [node.name for node in nodes if node.usable and node.state == "idle"]):
+    down = [node for node in nodes if node.condition == "down"]
+    if down and len(nodes) - len(down) < job.spec.size:
+        return DidNotStart(f"{told}, and {listing(map(str, down), 4)}", node=down[0].name if len(down) == 1 else "")
+    idle = [node.name for node in nodes if node.usable and node.state == "idle"]
+    if not (reason or crowded) and len(idle) >= job.spec.size:
         return DidNotStart(
             f"{told}, and Slurm gives no reason, with nothing running on {listing(idle, 4)}",
             hint="Is the scheduler running? `sdiag` shows its cycles.",

@@ -7,6 +7,7 @@ from seatrial import evidence, scenarios
 from seatrial.clients.batch import JobSpec, Outcome
 from seatrial.clients.slurm.jobs import SlurmJobs
 from seatrial.errors import Failed
+from seatrial.visibility import VisibleGpus
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,8 @@ def gpus_seen(outcome: Outcome) -> Gpus:
 
 def read_gpus(node: str, text: str) -> Gpus:
     """A device cgroup hides the other cards from `nvidia-smi`; without one, only the variable tells them apart."""
-    listed = re.findall(r"\(UUID: (MIG-[^)]+)\)", text) or re.findall(r"\(UUID: (GPU-[^)]+)\)", text)
     if failure := re.search(r"^nvidia-smi failed: (.*)", text, re.MULTILINE):
         raise Failed(f"a job that was granted a GPU on {node} sees none; nvidia-smi says: {failure[1].strip()}")
     found = re.search(r"^CUDA_VISIBLE_DEVICES=(.*)$", text, re.MULTILINE)
-    if not found:
-        return Gpus(node, None, listed, listed)
-    entries = [entry for entry in found[1].split(",") if re.fullmatch(r"[0-9]+|(GPU|MIG)-.+", entry)]
-    if len(entries) >= len(listed):
-        return Gpus(node, found[1], listed, listed)
-    usable = [card for at, card in enumerate(listed) if str(at) in entries or card.startswith(tuple(entries))]
-    return Gpus(node, found[1], listed, usable)
+    visible = VisibleGpus.read(text, found[1] if found else None)
+    return Gpus(node, visible.variable, list(visible.listed), list(visible.usable))

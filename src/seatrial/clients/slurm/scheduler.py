@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from seatrial import scenarios
 from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
 from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending
@@ -10,6 +11,7 @@ from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
 from seatrial.clients.slurm.parsing import JobRow
 from seatrial.errors import DidNotStart, Failed, NotAllowed, Transient, Trouble
 from seatrial.profile.slurm import SlurmSection
+from seatrial.text import listing
 
 
 class SlurmScheduler(Scheduler):
@@ -28,6 +30,19 @@ class SlurmScheduler(Scheduler):
     def partition_for(self, spec: JobSpec) -> str | None:
         return spec.queue or (self.cluster.gpu_partition if spec.gpus else None) or self.cluster.home_partition
 
+    def queue_for(self, nodes: Sequence[Node]) -> str | None:
+        if len(nodes) < 2:
+            return super().queue_for(nodes)
+        if shared := [name for name in nodes[0].queues if all(name in node.queues for node in nodes)]:
+            return shared[0]
+        raise NotAllowed(
+            f"no open partition of the profile's has all of {listing(node.name for node in nodes)}",
+            hint="Add one that does to slurm.partitions.",
+        )
+
+    def ranks_script(self) -> str:
+        return scenarios.read("slurm/ranks.sh")
+
     def require_possible(self, spec: JobSpec) -> None:
         """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
         partition = self.cluster.partitions.get(self.partition_for(spec) or "")
@@ -43,13 +58,15 @@ class SlurmScheduler(Scheduler):
             "partition": partition if spec.queue or spec.gpus else section.partition,  # else the site may route it
             "account": section.account,
             "qos": section.qos,
-            "nodelist": spec.node,
+            "nodelist": ",".join(spec.named),
             "gres": spec.gpus and self._gres(spec),
         }
+        if spec.size > 1:
+            wishes |= {"nodes": spec.size, "ntasks": spec.size, "ntasks-per-node": 1}
+        sites = [*section.submit_args, *(section.gpu_submit_args if spec.gpus else ())]
         return [
             "sbatch",
-            *section.submit_args,
-            *(section.gpu_submit_args if spec.gpus else ()),
+            *sites,
             *(f"--{option}={value}" for option, value in wishes.items() if value),
             *spec.args,
             # These come last, so that no argument of a site can hide a job from clean-up.
@@ -57,6 +74,7 @@ class SlurmScheduler(Scheduler):
             "--no-requeue",
             f"--job-name={job.name}",
             f"--time={minutes}",
+            *([f"--time-min={minutes}"] if any(word.startswith("--time-") for word in sites) else ()),
             f"--deadline=now+{math.ceil(self._lifetime / 60) + minutes}minutes",
             f"--output={stem}.out",
             f"--error={stem}.err",
@@ -106,8 +124,8 @@ class SlurmScheduler(Scheduler):
         crowded = not all(job.status.reason for job in jobs) and self.cluster.others_are_waiting()
 
         def candidates(job: Job) -> list[Node]:
-            if job.spec.node:
-                return [node for node in nodes if node.name == job.spec.node]
+            if job.spec.named:
+                return [node for node in nodes if node.name in job.spec.named]
             return [node for node in nodes if node.queue == job.status.queue and node.gpus >= job.spec.gpus]
 
         return [pending.explain(job, candidates(job), waited, crowded=crowded) for job in jobs]
@@ -118,7 +136,7 @@ class SlurmScheduler(Scheduler):
         return {
             job: DidNotStart(f"{job} was sent to {node}, which is {silent[node].unusable}", hint=hint, node=node)
             for job in jobs
-            for node in [job.status.node]
+            for node in job.status.nodes
             if node in silent
         }
 
@@ -130,7 +148,9 @@ class SlurmScheduler(Scheduler):
         return self.cluster.nodes()
 
     def _gres(self, spec: JobSpec) -> str:
-        kind = self.cluster.gpu_type_for(spec.node)
+        """Named nodes that have no type in common are asked for cards of any type."""
+        kinds = {self.cluster.gpu_type_for(node) for node in spec.named} or {self.cluster.gpu_type_for(None)}
+        kind = kinds.pop() if len(kinds) == 1 else None
         return f"gpu:{kind}:{spec.gpus}" if kind else f"gpu:{spec.gpus}"
 
     def _list(self, *options: str) -> list[Status]:

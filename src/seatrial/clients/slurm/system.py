@@ -27,7 +27,7 @@ class SlurmSystem(BatchSystem):
     unset = (
         *(f"{command}_*" for command in ("SBATCH", "SCANCEL", "SCONTROL", "SINFO", "SQUEUE", "SRUN")),
         *(f"SLURM_{word}*" for word in ("ARRAY", "CPU", "EXIT", "GPU", "HINT", "JOB", "MEM", "NTASKS", "STEP", "TRES")),
-        *("SLURM_TIME_FORMAT", "CUDA_VISIBLE_DEVICES"),
+        *("SLURM_TIME_FORMAT", "SLURM_TIMELIMIT", "SLURM_STD*MODE", "CUDA_VISIBLE_DEVICES"),
     )
 
     def __init__(self, run: Run, section: SlurmSection) -> None:

@@ -35,12 +35,16 @@ class Job:
     begin: float
     deadline: float
     state: str = "PEND"
-    host: str = ""
-    cards: list[int] = field(default_factory=list)
+    cards: dict[str, list[int]] = field(default_factory=dict)
+    """Its hosts, with its GPUs on each."""
     reasons: list[str] = field(default_factory=list)
     events: list[tuple[float, str]] = field(default_factory=list)
     pid: int = 0
     signals: list[tuple[float, signal.Signals]] = field(default_factory=list)
+
+    @property
+    def host(self) -> str:
+        return next(iter(self.cards), "")
 
     @property
     def ended(self) -> bool:
@@ -82,10 +86,10 @@ class Cluster:
         return [job for job in self.jobs if not job.ended]
 
     def on(self, host: str) -> list[Job]:
-        return [job for job in self.jobs if job.host == host and not job.ended]
+        return [job for job in self.jobs if host in job.cards and not job.ended]
 
     def free_cards(self, host: str) -> list[int]:
-        taken = {card for job in self.on(host) for card in job.cards}
+        taken = {card for job in self.on(host) for card in job.cards[host]}
         return [card for card in range(PER_NODE) if card not in taken]
 
     def schedule(self) -> None:
@@ -124,9 +128,10 @@ class Cluster:
         else:
             hosts = job.options["-m"].split() if "-m" in job.options else self.hosts()
             obstacles = {host: self._obstacle(job, host) for host in hosts}
-            job.reasons = list(obstacles.values())
-            if fit := [host for host, obstacle in obstacles.items() if not obstacle]:
-                self._start(job, min(fit, key=lambda host: len(self.on(host))))
+            job.reasons = list(filter(None, obstacles.values()))
+            fit = [host for host in self.hosts() if obstacles.get(host) == ""]
+            if len(fit) >= (size := int(job.options.get("-n", 1))):
+                self._start(job, sorted(fit, key=lambda host: len(self.on(host)))[:size])
 
     def _obstacle(self, job: Job, host: str) -> str:
         no_cards = "Job's requirements for reserving resource (ngpus_physical) not satisfied"
@@ -136,8 +141,9 @@ class Cluster:
             "closed_Full": "Job slot limit reached",
         }.get(self.host_state(host), no_cards if len(self.free_cards(host)) < job.gpus else "")
 
-    def _start(self, job: Job, host: str) -> None:
-        job.state, job.host, job.cards, job.reasons = "RUN", host, self.free_cards(host)[: job.gpus], []
+    def _start(self, job: Job, hosts: list[str]) -> None:
+        job.state, job.cards, job.reasons = "RUN", {host: self.free_cards(host)[: job.gpus] for host in hosts}, []
+        host = job.host
         job.log(f"Dispatched to <{host}>")
         if "-W" in job.options:
             job.deadline = min(job.deadline, time.time() + 60 * int(job.options["-W"]))
@@ -147,11 +153,13 @@ class Cluster:
             "LSB_JOBID": str(job.id),
             "LSB_JOBNAME": job.name,
             "LSB_QUEUE": job.queue,
-            "LSB_HOSTS": host,
-            "LSB_MCPU_HOSTS": f"{host} 1 ",
+            "LSB_HOSTS": " ".join(hosts),
+            "LSB_MCPU_HOSTS": "".join(f"{each} 1 " for each in hosts),
         }
-        if job.cards and not is_broken("lsf-gpu-not-assigned"):
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, job.cards))
+        if job.gpus and not is_broken("lsf-gpu-not-assigned"):
+            cards = {each: ",".join(map(str, held)) for each, held in job.cards.items()}
+            env["CUDA_VISIBLE_DEVICES"] = cards[host]
+            env["SEATRIAL_LAB_CARDS"] = " ".join(f"{each}={held}" for each, held in cards.items())  # for blaunch
         script = self.spool / str(job.id)
         script.write_bytes(job.script if _sees_files(host) else b"exit 1\n")
         with script.with_suffix(".out").open("wb") as out, script.with_suffix(".err").open("wb") as err:

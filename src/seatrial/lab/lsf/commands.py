@@ -66,7 +66,7 @@ def _bqueues(cluster: Cluster, call: Call) -> Reply:
 
 
 def _bsub(cluster: Cluster, call: Call) -> Reply:
-    options, words = call.parse("-H", "-q -J -m -o -e -W -P -b -t -gpu")
+    options, words = call.parse("-H", "-q -J -m -o -e -W -P -b -t -gpu -n -R")
     script = " ".join(words).encode() or call.script
     queue = options.get("-q") or call.env.get("LSB_DEFAULTQUEUE")
     gpus = re.search(r"\bnum=(\d+)", options.get("-gpu", ""))
@@ -78,6 +78,8 @@ def _bsub(cluster: Cluster, call: Call) -> Reply:
         raise Refused(f"{host}: Bad host name, host group name or cluster name")
     if not options.get("-W", "1").isdecimal():
         raise Refused(f"{options['-W']}: Bad RUNLIMIT specification")
+    if ("-n" in options or "-R" in options) and options.get("-R") != "span[ptile=1]":
+        raise Refused("The stand-in takes -n and -R only for one slot on each host")
     if is_broken("lsf-submission-dropped"):
         return 0, "", ""
     job = Job(

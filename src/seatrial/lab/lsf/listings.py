@@ -57,7 +57,7 @@ def jobs(listed: Sequence[Job], *, with_reasons: bool) -> str:
     for job in listed:
         submitted = time.strftime("%b %e %H:%M", time.localtime(job.events[0][0]))
         start = f"{job.id:<7} {USER:<7} {job.state:<5} {job.queue:<10} {MASTERS[0]:<11}"
-        lines.append(f"{start} {job.host or '   -':<11} {job.name:<10} {submitted}")
+        lines.append(f"{start} {':'.join(job.cards) or '   -':<11} {job.name:<10} {submitted}")
         if with_reasons:
             lines += _reasons(job)
     return _text(lines)

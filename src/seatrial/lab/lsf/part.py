@@ -11,6 +11,12 @@ from seatrial.lab.lsf.commands import COMMANDS
 from seatrial.lab.part import Part
 from seatrial.lab.unpacked import write_script
 
+# `blaunch -n HOST COMMAND...`. As IBM documents it, it is like rsh, and reaches only the hosts of its own job.
+_BLAUNCH = """host=$2; shift 2
+case " $LSB_HOSTS " in *" $host "*) ;; *) echo "blaunch: $host is not in the job's allocation" >&2; exit 255 ;; esac
+for held in $SEATRIAL_LAB_CARDS; do [ "${held%=*}" != "$host" ] || export CUDA_VISIBLE_DEVICES="${held#*=}"; done
+SEATRIAL_LAB_NODE=$host exec /bin/sh -c "$*" </dev/null"""
+
 
 class Lsf(Part):
     name = "lsf"
@@ -21,6 +27,7 @@ class Lsf(Part):
         for command in COMMANDS:
             line = shlex.join([sys.executable, "-IS", str(client), str(socket), command])
             write_script(self.folder / "bin" / command, f'exec {line} "$@"')
+        write_script(self.folder / "bin/blaunch", _BLAUNCH)
         (self.folder / "work").mkdir()
         (self.folder / "lsf.conf").write_text(f'LSF_MASTER_LIST="{" ".join(MASTERS)}"\nLSF_ROOT_USER=Y\n')
         folder = shlex.quote(str(self.folder))
