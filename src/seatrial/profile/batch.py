@@ -87,7 +87,7 @@ class BatchSection(SystemSection):
     """An existing folder that the login host and the nodes share. `~` and `$NAME` are expanded on the login host."""
 
     submit_args: Arguments = Field(default_factory=list)
-    """More arguments for every submission."""
+    """More arguments for every submission. They cannot change a job's name, time limit or output files."""
 
     gpu_submit_args: Arguments = Field(default_factory=list)
     """More arguments for submissions that ask for GPUs."""

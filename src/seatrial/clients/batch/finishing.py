@@ -11,7 +11,7 @@ from seatrial.clients.batch import scripts
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.model import UNLISTED, Job, Outcome, Status
 from seatrial.errors import DidNotFinish, DidNotStart, Failed, Transient, Trouble, Unreachable
-from seatrial.text import duration, listing, plural
+from seatrial.text import duration, last, listing, plural
 
 PER_TRIP = 100
 
@@ -118,7 +118,7 @@ class Finishing:
         title = self._system.scheduler.title
         if job.status is UNLISTED:
             return DidNotFinish(f"{title} accepted {job} and no longer lists it, and it was not seen to finish")
-        words = f"; its last words: {stderr.strip()[-400:]}" if stderr.strip() else ""
+        words = f"; its last words: {last(stderr.strip(), 400)}" if stderr.strip() else ""
         if scripts.has_begun(job, stdout):
             return DidNotFinish(f"{job} is {job.status}, but its script did not run to the end{words}")
         if (stdout or stderr) and "does not see" not in stderr:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from seatrial.errors import NotAllowed
-from seatrial.text import listing
+from seatrial.text import last, listing
 
 Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
 
@@ -163,7 +163,7 @@ class Outcome:
         return self.exit_code == 0 and self.status.phase != "failed"
 
     def __str__(self) -> str:
-        words = (self.stderr.strip() or self.stdout.strip())[-400:]
+        words = last(self.stderr.strip() or self.stdout.strip(), 400)
         ending = f"{self.job} exited with code {self.exit_code} on {self.node} and is {self.status.state}"
         return ending + (f": {words}" if words else "")
 

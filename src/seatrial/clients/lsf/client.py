@@ -25,32 +25,59 @@ class GpuView:
 
 
 class Lsf:
-    """`jobs` has the operations that LSF shares with Slurm; `cluster` has its inventory."""
+    """The `lsf` fixture: LSF through its login host, as one check uses it.
+
+    Every job carries the profile's queue, project and time limit. The check's jobs and their work folder are removed
+    when it ends. For work on several hosts, or with GPUs, give a `Workload` to `lsf.system.launcher()`.
+
+    Example:
+        def test_scratch_is_mounted(lsf):
+            outcome = lsf.run("scratch", "test -d /scratch")
+            assert outcome.ok, str(outcome)
+
+    Attributes:
+        jobs: more verbs for this check's jobs, such as `submit`, `wait_until_running`, `finish` and `read`.
+        cluster: the masters, hosts and queues that LSF lists.
+        section: the profile's `lsf` section.
+    """
 
     def __init__(self, system: LsfSystem) -> None:
         self.section = system.section
         self.jobs = system.jobs()
         self.cluster = Cluster(system)
-        self._system = system
+        self.system = system
         self._commands = system.scheduler
 
     def run(self, purpose: str, script: str) -> Outcome:
-        """Run a shell script as a job, and see it end."""
+        """Run a shell script as a job, and wait for its end. An exit code other than 0 raises nothing.
+
+        Args:
+            purpose: a short word, for the job's name and for messages.
+            script: POSIX shell text. It starts in the check's work folder, under the profile's `wrapper`.
+
+        Returns:
+            The job's `stdout`, `stderr`, `exit_code` and `node`. Its `ok` is true if it succeeded.
+
+        Raises:
+            Blocked: it waited too long behind other people's work, or the site does not let our user submit it.
+            Failed: it was refused or not started for another reason, ran past `timeouts.start`, or left no output.
+        """
         outcome = self.jobs.run(JobSpec(purpose, script))
         self.jobs.measure_start(outcome.job)
         return outcome
 
     def default_queues(self) -> list[str]:
         """Where a job that names no queue may land."""
-        return [self.section.queue] if self.section.queue else self._system.default_queues()
+        return [self.section.queue] if self.section.queue else self.system.default_queues()
 
     def run_in_named_queues(self) -> dict[str, Outcome]:
         """A job in each of the profile's `queues`; if it has none, in our usual queue, by its name."""
-        queues = self.section.queues or [self._system.own_queue()]
+        queues = self.section.queues or [self.system.own_queue()]
         jobs = self.jobs.submit_all([JobSpec("named-queue", queue=queue) for queue in queues])
         return dict(zip(queues, self.jobs.finish(jobs), strict=True))
 
     def run_with_a_gpu(self, node: str) -> GpuView:
+        """Run a job with one GPU on `node`, and return what it saw. The check must have reserved that GPU."""
         outcome = self.jobs.run(JobSpec("canary", scenarios.read("lsf/gpu.sh"), node=node, gpus=1))
         evidence.attach("what the job saw", outcome.stdout + outcome.stderr)
         granted = re.search(r"^granted: (.*)$", outcome.stdout, re.MULTILINE)
@@ -61,6 +88,7 @@ class Lsf:
         return view
 
     def reach_each_host(self) -> Reach:
+        """Send a job to each open host, and say which were reached. Every host gets a row in the report."""
         return reach_each_node(self.jobs)
 
     def heartbeat(self) -> Heartbeat:
@@ -69,8 +97,8 @@ class Lsf:
 
     def deferred(self, *purposes: str) -> list[Job]:
         """Jobs with a start time some minutes ahead. They stay pending, and no cluster has to be filled for it."""
-        minutes = max(2, min(15, int(self._system.run.timeouts.lifetime / 60)))
-        start = self._system.retrying(lambda: self._commands.time_of_day(minutes))
+        minutes = max(2, min(15, int(self.system.run.timeouts.lifetime / 60)))
+        start = self.system.retrying(lambda: self._commands.time_of_day(minutes))
         return self.jobs.submit_all([JobSpec(purpose, args=["-b", start]) for purpose in purposes])
 
     def held(self) -> Job:
@@ -78,19 +106,30 @@ class Lsf:
         return self.jobs.submit(JobSpec("held", args=["-H"]))
 
     def bstop(self, job: Job, *, until: Phase = "suspended") -> Status:
+        """Suspend a job, and wait until LSF lists it so. For a job that has not started, say `until="held"`.
+
+        Example:
+            heartbeat = lsf.heartbeat()
+            lsf.bstop(heartbeat.job)
+            heartbeat.wait_until_still(after="bstop")
+
+        Raises:
+            Blocked: LSF does not permit it.
+            Failed: LSF refused it, or the job did not get there within `timeouts.react`.
+        """
         return self._control("bstop", job, until)
 
     def bresume(self, job: Job, *until: Phase) -> Status:
-        """A resumed job may be SSUSP for a while before it runs."""
+        """Resume a job, and wait until it runs, or is in one of the phases `until`. Raises as `bstop` does."""
         return self._control("bresume", job, *(until or ("running",)))
 
     def bkill(self, job: Job) -> Status:
-        """A killed job can end as DONE, so either end counts."""
+        """Kill a job, and wait until it has ended, which can be as DONE. Raises as `bstop` does."""
         return self._control("bkill", job, "failed", "done")
 
     def btop(self, job: Job, *, ahead_of: Job) -> None:
         """Move `job` to the top, and wait until `bjobs` lists it ahead of the other."""
-        answer = self._system.retrying(lambda: self._commands.control("btop", job))
+        answer = self.system.retrying(lambda: self._commands.control("btop", job))
         self.jobs.watch(
             f"{job} to be listed first",
             lambda: self._order([job, ahead_of]),
@@ -111,6 +150,7 @@ class Lsf:
         )
 
     def status(self, job: Job) -> Status:
+        """The job's state as `bjobs` lists it now."""
         return self.jobs.watch(f"{job} to be listed", lambda: self.jobs.look([job])[0], lambda status: status.id)
 
     def pending_reason(self, job: Job, *, about: str) -> str:
@@ -125,9 +165,11 @@ class Lsf:
         )
 
     def wait_until_bpeek_shows_output(self, job: Job) -> None:
+        """Raise `Failed` unless `bpeek` shows a running job's first line within `timeouts.react`."""
+
         def explain(result: Result) -> Trouble:
             return Failed(
-                f"bpeek does not show what the running {job} printed {duration(self._system.run.timeouts.react)} ago: "
+                f"bpeek does not show what the running {job} printed {duration(self.system.run.timeouts.react)} ago: "
                 f"{result.said}",
                 hint="bpeek needs a shared spool folder (~/.lsbatch), or RES or rsh to the execution host.",
             )
@@ -165,5 +207,5 @@ class Lsf:
 
     def _control(self, command: str, job: Job, *until: Phase) -> Status:
         with evidence.step(f"{command} {job.id}") as step:
-            step.detail = self._system.retrying(lambda: self._commands.control(command, job))
+            step.detail = self.system.retrying(lambda: self._commands.control(command, job))
         return self.jobs.wait_for(job, *until, after=command)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from seatrial import naming
 from seatrial.clients.batch import Node, Phase, Status
 from seatrial.errors import Failed
+from seatrial.text import first as start_of
 
 PHASES: dict[str, Phase] = {
     "PEND": "pending",
@@ -44,7 +45,7 @@ class ForeignTable(Failed):
 
     def __init__(self, command: str, problem: str, text: str) -> None:
         super().__init__(
-            f"cannot read the output of {command}: {problem}: {text.strip()[:160]!r}",
+            f"cannot read the output of {command}: {problem}: {start_of(text.strip(), 160)!r}",
             hint=f"Look for LSB_{command.split()[0].upper()}_FORMAT in lsf.conf, or a wrapper around the command.",
         )
 

@@ -16,7 +16,21 @@ R = TypeVar("R")
 
 
 class Slurm:
-    """The `slurm` fixture. `jobs` has the general verbs: submit, wait, hold, cancel, read."""
+    """The `slurm` fixture: Slurm through its login host, as one check uses it.
+
+    Every job carries the profile's account, QOS and time limit. The check's jobs and their work folder are removed when
+    it ends. For work on several nodes, or with GPUs, give a `Workload` to `slurm.system.launcher()`.
+
+    Example:
+        def test_scratch_is_mounted(slurm):
+            outcome = slurm.run("scratch", "test -d /scratch")
+            assert outcome.ok, str(outcome)
+
+    Attributes:
+        jobs: more verbs for this check's jobs, such as `wait_until_running`, `release`, `suspend` and `read`.
+        cluster: the partitions, nodes and settings that Slurm lists.
+        section: the profile's `slurm` section.
+    """
 
     def __init__(self, system: SlurmSystem) -> None:
         self.system = system
@@ -25,12 +39,15 @@ class Slurm:
         self.jobs = system.jobs()
 
     def controllers(self) -> list[Controller]:
+        """The primary and backup controllers, by `scontrol ping`. Raises `Unreachable` if none is up."""
         return self.system.retrying(self.cluster.controllers)
 
     def partition_problems(self) -> list[str]:
+        """In words, each partition that the profile relies on and that is absent, not up or empty."""
         return health.partition_problems(self.cluster)
 
     def broken_nodes(self) -> list[str]:
+        """In words, each node that is down, drained or silent. Every node gets a row in the report."""
         return health.broken_nodes(self.system.nodes())
 
     def missing_nodes(self) -> list[str]:
@@ -39,7 +56,22 @@ class Slurm:
         return [name for name in self.section.nodes if name not in listed and not self.section.ignores(name)]
 
     def submit(self, purpose: str, script: str = ":", *args: str) -> Job:
-        """Submit a shell script, with more arguments for `sbatch`."""
+        """Submit a shell script, and return without waiting for it.
+
+        Example:
+            job = slurm.submit("later", "uname -n", "--hold")
+            slurm.jobs.release(job)
+            outcome = slurm.finish(job)
+
+        Args:
+            purpose: a short word, for the job's name and for messages.
+            script: POSIX shell text. It starts in the check's work folder, under the profile's `wrapper`.
+            args: more arguments for `sbatch`. They cannot change the job's name, time limit or output files.
+
+        Raises:
+            Blocked: the site does not let our user submit it, or its partition is not up.
+            Failed: `sbatch` refused it for another reason, or did not answer.
+        """
         return self.jobs.submit(JobSpec(purpose, script, args=args))
 
     def submit_after(self, parent: Job, purpose: str, script: str = ":") -> Job:
@@ -51,13 +83,33 @@ class Slurm:
         return self.submit(purpose, scenarios.read("slurm/gated.sh"))
 
     def open_gate(self) -> None:
+        """Let the jobs from `submit_gated` end."""
         self.jobs.write("go")
 
     def finish(self, job: Job) -> Outcome:
+        """Wait for a job's script to end, and return its output and exit code, whatever that is.
+
+        Raises:
+            Busy: it waited behind other people's work for `timeouts.pending`.
+            DidNotStart: it was not started, though nothing stood in its way.
+            DidNotFinish: it ran for longer than `timeouts.start`, or was killed.
+        """
         return self.jobs.finish([job])[0]
 
     def run(self, purpose: str, script: str = ":", *args: str) -> Outcome:
-        """Submit a script and see it end, with whatever exit code."""
+        """`submit` a script and `finish` it. An exit code other than 0 raises nothing.
+
+        Example:
+            outcome = slurm.run("cpus", "nproc", "--cpus-per-task=4")
+            assert outcome.stdout.strip() == "4", str(outcome)
+
+        Returns:
+            The job's `stdout`, `stderr`, `exit_code` and `node`. Its `ok` is true if it succeeded.
+
+        Raises:
+            Blocked: it waited too long behind other people's work, or the site does not let our user submit it.
+            Failed: it was refused or not started for another reason, ran past `timeouts.start`, or left no output.
+        """
         return self.finish(self.submit(purpose, script, *args))
 
     def record_of(self, outcome: Outcome) -> Status:
@@ -84,6 +136,7 @@ class Slurm:
         return Heartbeat(self.jobs)
 
     def reach_each_node(self) -> Reach:
+        """Send a job to each node that is up, and say which were reached. Every node gets a row in the report."""
         return reach_each_node(self.jobs)
 
     def run_two_tasks_together(self) -> list[Outcome]:
@@ -115,5 +168,19 @@ class Slurm:
         return cpus
 
     def scatter(self, function: Callable[[T], R], inputs: Sequence[T], *, tasks: int = 4) -> list[R]:
-        """`function` of each input, computed by a job array in the site's Python."""
+        """`function` of each input, in order, computed by a job array in the site's Python.
+
+        Example:
+            assert slurm.scatter(square, range(100), tasks=4) == [n * n for n in range(100)]
+
+        Args:
+            function: made with `def`. It travels as source, so it imports what it needs in its body. It returns plain
+                data: numbers, text, bytes and their containers.
+            inputs: anything that can be pickled here and loaded there.
+            tasks: how many array tasks share the inputs.
+
+        Raises:
+            Blocked: the tasks waited too long behind other people's work.
+            Failed: the function raised, the site's Python is absent or incompatible, or a task did not run.
+        """
         return scatter.scatter(self.jobs, function, inputs, tasks=tasks)

@@ -37,7 +37,7 @@ class Cluster:
         try:
             result = self._shell.run(["scontrol", "ping"], what="`scontrol ping`")
         except NoAnswer as silence:
-            if not silence.reason.startswith("`scontrol ping`"):
+            if not silence.command_hung:
                 raise
             raise NoAnswer(
                 f"Slurm's controller is silent: {silence.reason}",

@@ -13,6 +13,7 @@ from seatrial.clients.batch import Status
 from seatrial.clients.slurm.states import describe_node_state, node_condition, phase_of
 from seatrial.errors import Failed
 from seatrial.profile.slurm import expand_nodes
+from seatrial.text import first as start_of
 
 
 def _columns(*names: str) -> str:
@@ -278,6 +279,6 @@ def _unless_nothing(text: str) -> str:
 
 def _unreadable(command: str, line: str) -> Failed:
     return Failed(
-        f"cannot read this line from {command}: {line[:200]!r}",
+        f"cannot read this line from {command}: {start_of(line, 200)!r}",
         hint=f"Is {command} on the login host a wrapper that changes its columns? Slurm 20.11 or later is needed.",
     )

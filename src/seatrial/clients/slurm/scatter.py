@@ -15,6 +15,7 @@ from seatrial import evidence, scenarios
 from seatrial.clients.batch import JobSpec, Outcome
 from seatrial.clients.slurm.jobs import SlurmJobs
 from seatrial.errors import Failed
+from seatrial.text import last
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -80,7 +81,7 @@ def require_success(outcome: Outcome, python: str) -> None:
         needed = "{}.{}".format(*OLDEST_PYTHON)
         raise Failed(f"{version} on {outcome.node} is incompatible: {needed} or later is needed", hint=_HINT)
     if outcome.exit_code == _CANNOT_LOAD:
-        raise Failed(f"{version} on {outcome.node} is incompatible: {outcome.stderr.strip()[-400:]}", hint=_HINT)
+        raise Failed(f"{version} on {outcome.node} is incompatible: {last(outcome.stderr.strip(), 400)}", hint=_HINT)
     if not outcome.ok:
         raise Failed(f"the function failed under {version}: {outcome}")
     evidence.note(f"{outcome.job} ran under {version} on {outcome.node}")

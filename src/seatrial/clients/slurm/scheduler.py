@@ -54,7 +54,7 @@ class SlurmScheduler(Scheduler):
         known = self.cluster.partitions.get(partition or "")
         minutes = min(job.minutes, (known and known.max_minutes) or job.minutes)
         stem = job.stem + (".%a" if any(argument.startswith("--array=") for argument in spec.args) else "")
-        wishes = {
+        wishes: dict[str, object] = {
             "partition": partition if spec.queue or spec.gpus else section.partition,  # else the site may route it
             "account": section.account,
             "qos": section.qos,
