@@ -15,12 +15,6 @@ class OutOfReach(NotAllowed):
     """A job was sent to a node that the profile's queue or partition does not use."""
 
 
-def same_host(one: str, other: str) -> bool:
-    """Whether two names are of one host. Schedulers differ in whether they keep the domain."""
-    one, other = one.lower(), other.lower()
-    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
-
-
 def gpus_of(name: str) -> int:
     """How many GPUs on each node the job of this name asked for. A listing need not say, so the name does."""
     found = re.match(r"(?:[^-]+-){4}(\d+)gpu(?:-|$)", name)

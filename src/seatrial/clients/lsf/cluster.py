@@ -2,11 +2,11 @@
 
 from seatrial import evidence
 from seatrial.clients.batch import Node
-from seatrial.clients.batch.model import same_host
 from seatrial.clients.lsf.messages import Identity
 from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.lsf.tables import Queue
 from seatrial.errors import Blocked, NotApplicable
+from seatrial.nodenames import same_host
 from seatrial.records import NodeResult, Standing
 from seatrial.text import listing, plural
 

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from seatrial import naming, scenarios, waiting
 from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
-from seatrial.clients.batch.model import gpus_of, same_host
+from seatrial.clients.batch.model import gpus_of
 from seatrial.clients.lsf import messages, tables
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import Blocked, Failed, NotAllowed, Transient, Trouble, Unreachable
+from seatrial.nodenames import same_host
 from seatrial.profile.lsf import LsfSection
 from seatrial.run import Run
 
