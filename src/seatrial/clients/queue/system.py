@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seatrial import waiting
-from seatrial.clients.queue.removal import remove_tasks
+from seatrial import cleanup, waiting
+from seatrial.clients.queue.removal import remove_tasks, require_over
 from seatrial.clients.queue.replies import shows_work
 from seatrial.clients.queue.scheduler import Queue
 from seatrial.clients.queue.task import task_of
@@ -40,8 +40,12 @@ class QueueSystem(System):
         return SystemInfo(f"served by {server}" if server else "", facts=facts)
 
     def remove(self, things: Sequence[Thing]) -> None:
-        if self._dashboard:
-            remove_tasks(self.run, self.queue.api, self._dashboard, {thing.name for thing in things})
+        if names := {thing.name for thing in things if thing.kind == "task"}:
+            if self._dashboard:
+                remove_tasks(self.run, self.queue.api, self._dashboard, names)
+            else:
+                require_over(self.run, self.queue.api, names)
+        cleanup.refuse_others(things, "task")
 
     def leftovers(self) -> list[Thing]:
         if not self._dashboard:

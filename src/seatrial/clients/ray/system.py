@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seatrial import naming, waiting
+from seatrial import cleanup, waiting
 from seatrial.clients.ray.cluster import Ray
-from seatrial.clients.ray.removal import remove_jobs
-from seatrial.errors import Trouble
+from seatrial.clients.ray.removal import is_ours, remove_jobs
+from seatrial.errors import Blocked, Trouble
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
 from seatrial.run import Run
@@ -28,14 +28,18 @@ class RaySystem(System):
         return self.cluster.reach()
 
     def remove(self, things: Sequence[Thing]) -> None:
-        if self.cluster.dashboard:
-            remove_jobs(self.run, self.cluster.dashboard, (thing.name for thing in things))
+        kinds = ("job", "job record")
+        if jobs := [thing.name for thing in things if thing.kind in kinds]:
+            if not self.cluster.dashboard:
+                raise Blocked("Ray's jobs can be removed only through its dashboard", hint="Set ray.dashboard.")
+            remove_jobs(self.run, self.cluster.dashboard, jobs)
+        cleanup.refuse_others(things, *kinds)
 
     def leftovers(self) -> list[Thing]:
         if not self.cluster.dashboard:
             return []
         jobs = waiting.retrying(self.cluster.dashboard.jobs, within=self.run.timeouts.retry)
-        return [Thing("ray", "job", job.id) for job in jobs if naming.read_name(job.id)]
+        return [Thing("ray", "job", job.id) for job in jobs if is_ours(self.run, job)]
 
     def free_gpus(self) -> Mapping[str, int]:
         return self.cluster.free_gpus()
