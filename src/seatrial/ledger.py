@@ -22,7 +22,14 @@ _START = b'{"schema": 1, "event": "'
 class Thing:
     """Something on a cluster, with all that its system needs to remove it.
 
-    `name` comes from `Run.name`. `where` is the system's to use: a namespace, a folder, a job id.
+    Example:
+        Thing("slurm", "job", run.name("train"))
+
+    Attributes:
+        system: the name of the system whose `remove` gets it.
+        kind: one that the system can remove, such as `job` or `Pod`. Any other is reported as left behind.
+        name: from `Run.name`, so that `seatrial clean` knows it without the ledger.
+        where: the system's to use: a namespace, a folder, a job id.
     """
 
     system: str
@@ -41,7 +48,16 @@ class Ledger:
         self._path = path
 
     def record(self, thing: Thing, *, shared: bool = False) -> Thing:
-        """Note `thing` for removal when the current check ends or, if `shared`, when the run ends."""
+        """Note `thing` for removal when the current check ends or, if `shared`, when the run ends.
+
+        Call it before creating the thing, so that a run that is killed in between loses nothing. Returns `thing`.
+
+        Example:
+            thing = run.ledger.record(Thing("slurm", "job", run.name("train")))
+
+        Raises:
+            Blocked: the ledger cannot be written to, so the thing must not be created.
+        """
         self._append("created", [thing], "" if shared else evidence.current().id)
         return thing
 
