@@ -7,6 +7,7 @@ import math
 import os
 import re
 import select
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ DEEPEST = 50
 MOST_VALUES = 20_000_000
 
 _CHUNK = 2**20
+_MOST_HELD = 16 * 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
@@ -42,7 +44,7 @@ def read_bytes(path: Path, *, limit: int, what: str) -> bytes:
     Raises:
         NotRead: it cannot be read, holds more than `limit` bytes, or is a pipe that nothing writes to.
     """
-    return b"".join(_chunks(path, limit, what))
+    return _gathered(path, _chunks(path, limit, what))
 
 
 def read_json(path: Path, *, limit: int, what: str, keys: tuple[str, ...] = ()) -> Any:
@@ -54,22 +56,39 @@ def read_json(path: Path, *, limit: int, what: str, keys: tuple[str, ...] = ()) 
         Malformed: it is not JSON, or has more nesting or values than `DEEPEST` and `MOST_VALUES`.
         NotRead: as `read_bytes`.
     """
-    chunks = _chunks(path, limit, what)
-    head = next(chunks, b"")
-    decoder = codecs.getincrementaldecoder(json.detect_encoding(head))()
-    shape, parts = _Shape(), list[str]()
-    try:
-        for chunk in itertools.chain([head], chunks, [b""]):
-            parts.append(decoder.decode(chunk, final=not chunk))
-            if problem := shape.add(parts[-1]):
+
+    def checked(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        head, shape = next(chunks, b""), _Shape()
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(head))()
+        for number, chunk in enumerate(itertools.chain([head], chunks)):
+            if problem := shape.add(text := decoder.decode(chunk)):
                 raise Malformed(f"{path} is not a {what}: {problem}")
-            if keys and len(parts) == 1 and len(head) == _CHUNK and not _begins_with(parts[0], keys):
+            if keys and number == 0 and len(head) == _CHUNK and not _begins_with(text, keys):
                 raise Malformed(f'{path} is not a {what}: it does not begin as a JSON object with "{keys[0]}"')
-        text = "".join(parts)
-        parts.clear()
+            yield chunk
+
+    try:
+        content = _gathered(path, checked(_chunks(path, limit, what)))
+        text = content.decode(json.detect_encoding(content))
+        del content  # so that a large file is not held twice while its values are built
         return json.loads(text, parse_constant=_finite, parse_float=_finite, parse_int=_whole)
     except ValueError as error:
         raise Malformed(f"{path} is not JSON: {error}") from None
+
+
+def _gathered(path: Path, chunks: Iterator[bytes]) -> bytes:
+    """A pipe or device may turn out to be endless, so much of one waits on disk until its end is seen."""
+    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a folder that we may not enter)
+        return b"".join(chunks)
+    try:
+        with tempfile.SpooledTemporaryFile(_MOST_HELD) as spool:
+            for chunk in chunks:
+                spool.write(chunk)
+            spool.seek(0)
+            return spool.read()
+    except OSError as error:
+        cause = f"there is no room for it in the temporary folder: {error.strerror}"
+        raise NotRead(f"cannot read {path}: {cause}", cause) from None
 
 
 def _begins_with(text: str, keys: tuple[str, ...]) -> bool:

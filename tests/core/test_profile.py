@@ -132,3 +132,15 @@ def test_any_text_loads_or_is_refused_in_words(tmp_path_factory, pieces):
     except BadInput as error:
         outcome = error.reason
     assert outcome.startswith("text")
+
+
+@pytest.mark.parametrize("values", ["a: *hunter2", "a: &hunter2 x\nb: &hunter2 y", "a: !hunter2!x y"])
+def test_an_unquoted_password_that_yaml_takes_for_its_own_syntax_is_not_repeated(load, values):
+    said = refusal(load, PLAIN + values)
+    assert "Quote a value" in said
+    assert "hunter2" not in said
+
+
+def test_a_profile_with_too_many_values_is_refused_before_its_end_is_parsed(load, monkeypatch):
+    monkeypatch.setattr("seatrial.profile.document.MOST_VALUES", 100)
+    assert "more than 100 values" in refusal(load, "a:\n" + "- a\n" * 1000 + "b: [")

@@ -109,3 +109,13 @@ def test_values_are_counted(tmp_path, monkeypatch):
     (tmp_path / "a").write_text(json.dumps([0] * 1001))
     with pytest.raises(reading.Malformed, match="more than 1,000 values"):
         read_json(tmp_path / "a")
+
+
+def test_an_endless_device_does_not_fill_the_memory():
+    tracemalloc.start()
+    try:
+        with pytest.raises(BadInput, match="over 100 MiB"):
+            read("/dev/zero", 100 * 2**20)
+        assert tracemalloc.get_traced_memory()[1] < 50 * 2**20
+    finally:
+        tracemalloc.stop()

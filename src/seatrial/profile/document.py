@@ -65,6 +65,8 @@ def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any
         hint = "Indent with spaces, put a space after each colon, and quote values that hold `: `, `#`, `{` or `*`."
         if "'\\t'" in problem:
             problem, hint = "there is a tab, and YAML allows only spaces here", "Replace it with spaces."
+        elif re.search("alias|anchor|tag", problem):  # the name that YAML quotes may be a password
+            problem, hint = re.sub(r" '.*'", "", problem), "Quote a value that starts with `*`, `&` or `!`."
         raise BadInput(f"{place}: not valid YAML: {problem}", hint=hint) from None
     except yaml.YAMLError:
         raise BadInput(f"{source}: holds a control character", hint="Save it as plain UTF-8 text.") from None
@@ -97,7 +99,7 @@ class _Loader(yaml.SafeLoader):
 
     _nodes = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         self._nodes += 1
         if self._nodes > 2 * MOST_VALUES + 1:  # each value may have a key
             raise OverflowError
