@@ -1,4 +1,4 @@
-"""Connects to ray:// and runs probes. It is a child process, because a Ray client can hang beyond all its time-outs.
+"""Connects to ray:// and runs a scenario. It is a child process: a Ray client can hang beyond all its time-outs.
 
 The first line of standard input is the request. The end of standard input, which is also what the parent's death
 looks like, ends the process.

@@ -164,7 +164,8 @@ class Probes:
         node = next((node for node in self.working if node != self._head()), self.working[0])
         tally = ray.remote(Tally).options(**on(node)).remote()
         try:
-            return {"node": node, "answers": gather([tally.add.remote(number) for number in numbers], self.within)}
+            answers = gather([tally.add.remote(number) for number in numbers], self.within)
+            return {"node": node, "numbers": numbers, "answers": answers}
         finally:
             ray.kill(tally)
 

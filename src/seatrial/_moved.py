@@ -18,6 +18,10 @@ MOVED: dict[str, str] = {
     # (end of Kubernetes and KAI)
     #
     # Ray and the queue
+    "seatrial.clients.ray.knock": "seatrial.clients.ray.handshake",
+    "seatrial.clients.ray.knock:knock": "seatrial.clients.ray.handshake:require_grpc",
+    "seatrial.clients.queue.following": "seatrial.clients.queue.polling",
+    "seatrial.clients.queue.following:Follower": "seatrial.clients.queue.polling:Poller",
     # (end of Ray and the queue)
     #
     # LSF and Slurm

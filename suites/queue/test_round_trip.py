@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from seatrial import evidence
+from seatrial.clients.queue.findings import require_chance_to_be_listed
+
 if TYPE_CHECKING:
-    from seatrial.clients.queue.scheduler import Queue
+    from seatrial.clients.queue import Queue
 
 pytestmark = [pytest.mark.queue, pytest.mark.smoke]
 
@@ -13,8 +16,14 @@ pytestmark = [pytest.mark.queue, pytest.mark.smoke]
 @pytest.mark.creates("1 task")
 def test_a_task_is_listed_runs_and_leaves(queue: Queue) -> None:
     """A task that is added shows in the running list, runs to its end on the cluster, and leaves the list."""
-    task = queue.round_trip()
+    task = queue.submit(
+        queue.settings.entrypoint, seconds=queue.settings.task_time, watch_list=True, despite_stall=True
+    )
+    queue.wait_until_started(task)
+    evidence.measure("time for a queue task to start", round(task.age, 2), "s")
+    queue.wait(task)
 
+    require_chance_to_be_listed(task)
     assert not task.failure, f"the queue started the task, but {task.failure}"
     assert task.was_listed, f"the task ran on Ray for {task.stay:.1f}s, but never appeared in the list of running tasks"
 

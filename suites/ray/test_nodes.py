@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from seatrial.clients.ray.findings import RollCall, Versions
 from seatrial.text import listing
 
 if TYPE_CHECKING:
-    from seatrial.clients.ray.cluster import Ray
+    from seatrial.clients.ray import Ray
 
 pytestmark = pytest.mark.ray
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.ray
 @pytest.mark.creates("1 job or ray:// session for all of Ray's basic probes", "1 task on each node")
 def test_every_node_runs_work(ray: Ray) -> None:
     """Every live node runs a task that is pinned to it, as shown by the node's id."""
-    roll_call = ray.roll_call()
+    roll_call = RollCall(ray.basic_probe("roll_call")).record()
 
     assert not roll_call.silent, f"Ray counts these nodes as alive, but they ran no task: {listing(roll_call.silent)}"
     assert roll_call.versions, "Ray has no live node"
@@ -26,7 +27,8 @@ def test_every_node_runs_work(ray: Ray) -> None:
 @pytest.mark.requires("ray.inventory")
 def test_inventory_is_all_there(ray: Ray) -> None:
     """The live nodes, their CPUs and their GPUs are no fewer than the profile declares."""
-    nodes = ray.inventory()
+    nodes = ray.nodes()
+    nodes.record(ray.declared)
 
     missing = nodes.shortfalls(ray.declared)
     assert not missing, f"Ray has {listing(missing)}; {nodes.suspects()}"
@@ -35,6 +37,6 @@ def test_inventory_is_all_there(ray: Ray) -> None:
 @pytest.mark.creates("1 job or ray:// session for all of Ray's basic probes")
 def test_versions_agree(ray: Ray) -> None:
     """Every node runs tasks under the same Ray and the same Python, down to the patch level."""
-    versions = ray.versions()
+    versions = Versions(ray.require_working_nodes(1))
 
     assert not versions.odd, f"{listing(versions.odd, separator='; ')}, where the other nodes have {versions.usual}"

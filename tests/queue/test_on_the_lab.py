@@ -35,8 +35,8 @@ def test_a_sites_own_script_runs_in_its_directory_and_is_followed_on_ray(connect
 
 
 def test_another_process_can_stop_and_remove_a_task_that_is_still_running(connect):
-    owner = connect("timeouts.start=10m", entrypoint="sleep 600")
-    task = owner.queue._add("abandoned", None)
+    owner = connect("timeouts.start=10m")
+    task = owner.queue.submit("sleep 600", purpose="abandoned")
     stranger = connect()
     jobs = stranger.ray.dashboard.jobs
 

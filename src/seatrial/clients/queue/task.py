@@ -7,7 +7,9 @@ from typing import Any
 
 from seatrial import evidence, naming
 from seatrial.clients.ray.dashboard import JobState
+from seatrial.clients.ray.findings import GpuView
 from seatrial.clients.ray.scripts import last_words
+from seatrial.errors import Blocked
 
 TAG = "SEATRIAL_TASK"
 _TAGGED = re.compile(rf"\b{TAG}=({naming.PREFIX}-[a-z0-9-]+)")
@@ -21,13 +23,16 @@ def task_of(job: JobState) -> str | None:
 
 @dataclass
 class Task:
-    """Times are this machine's monotonic clock.
+    """A task, as `Queue.submit` returns it and the other verbs update it. Times are this machine's monotonic clock.
 
     Attributes:
-        seconds: how long our own script is to last; None for the site's entrypoint.
+        seconds: how long our own script is to last; None for any other command.
         marks: what may stand for the task in the list: its name, and ids that were handed out for it.
         on_ray: whether it can be followed on Ray.
         said: what our script printed, by probe, once its job is over.
+        log: what its Ray job printed, once that is over.
+        watch_list: whether the list is read often enough to see the task in it.
+        longest_gap: the longest that the list has gone unread since the task was added.
     """
 
     name: str
@@ -43,6 +48,21 @@ class Task:
     job: JobState | None = None
     log: str = ""
     said: dict[str, dict[str, Any]] = field(default_factory=dict)
+    watch_list: bool = False
+    longest_gap: float = 0.0
+    _looked: float | None = field(default=None, init=False, repr=False)
+
+    @property
+    def age(self) -> float:
+        """Seconds since it was added."""
+        return time.monotonic() - self.added
+
+    @property
+    def gpus(self) -> GpuView:
+        """The GPUs that our own script was shown, once its Ray job has ended."""
+        if "value" not in self.said.get("start", {}):
+            raise Blocked("a task's GPUs are known only from the Ray job of seatrial's own script, after its end")
+        return GpuView(**self.said["start"]["value"])
 
     @property
     def was_listed(self) -> bool:
@@ -100,6 +120,7 @@ class Task:
         return bool(self.job and self.job.status != "STOPPED" and "value" not in self.said.get("start", {}))
 
     def see_list(self, listing: str, at: float) -> None:
+        self.longest_gap, self._looked = max(self.longest_gap, at - (self._looked or self.added)), at
         if any(mark in listing for mark in (self.name, *self.marks)):
             self.first_listed, self.last_listed, self.left = self.first_listed or at, at, None
         elif self.is_listed:

@@ -6,9 +6,10 @@ from typing import Any
 
 from seatrial import evidence
 from seatrial.clients.ray.nodes import Nodes
-from seatrial.errors import Failed
+from seatrial.errors import Blocked, Failed
 from seatrial.records import NodeResult
-from seatrial.text import listing, plural
+from seatrial.text import duration, listing, plural
+from seatrial.visibility import VisibleGpus
 
 
 class RollCall:
@@ -74,6 +75,29 @@ def spoiled_transfers(hops: list[dict[str, Any]], nodes: Nodes) -> list[str]:
     return spoiled
 
 
+def actor_calls(seen: dict[str, Any], nodes: Nodes) -> tuple[list[int], list[int]]:
+    """The numbers that an actor was told to add, one call at a time, and what it answered to each."""
+    node, told = nodes.name_of(seen["node"]), seen["numbers"]
+    answered = _values(seen["answers"], f"a call to an actor on {node}")
+    evidence.note(f"An actor on {node} added {told} and answered {answered}")
+    return told, answered
+
+
+def bundle_hosts(seen: dict[str, Any], nodes: Nodes, waited: float) -> list[str]:
+    """The node on which each bundle of a placement group ran a task."""
+    if seen["bundles"] < 2:
+        raise Blocked("fewer than two Ray nodes have any memory that is not reserved")
+    if seen["answers"] is None:
+        raise Failed(
+            f"a placement group of {seen['bundles']} bundles was not placed in "
+            f"{duration(waited)}, though as many nodes had room",
+            hint="Look at `ray list placement-groups` and gcs_server.out.",
+        )
+    hosts = [nodes.name_of(node) for node in _values(seen["answers"], "a task in a placement group")]
+    evidence.note(f"The bundles ran on {', '.join(hosts)}")
+    return hosts
+
+
 class Spread:
     """Many small tasks, and where Ray ran them."""
 
@@ -95,6 +119,13 @@ class Spread:
         evidence.measure("Ray's throughput", round(self.returned / self._seconds, 1), "tasks/s", floor=floor)
 
 
+def spread_of(seen: dict[str, Any], sent: int, waited: float) -> Spread:
+    """A `Spread`, unless other work left the tasks no CPU."""
+    if not (seen["shares"] or seen["errors"]) and seen["free_cpus"] < 1:
+        raise Blocked(f"other work held all of Ray's CPUs for {duration(waited)}", hint="Raise timeouts.pending.")
+    return Spread(seen, sent)
+
+
 @dataclass(frozen=True)
 class GpuView:
     """What a task that asked for a GPU was shown. `listing` is `nvidia-smi -L`, where the node has that."""
@@ -105,7 +136,7 @@ class GpuView:
 
     @property
     def devices(self) -> list[str]:
-        return [device for device in (self.visible or "").split(",") if device not in ("", "-1", "NoDevFiles")]
+        return list(VisibleGpus.read(self.listing or "", self.visible).granted)
 
     def __str__(self) -> str:
         shown = "unset" if self.visible is None else f"is {self.visible!r}"
@@ -120,9 +151,25 @@ class GpuView:
             evidence.caveat(f"A {system} task was assigned a GPU; with no nvidia-smi there, the card is not proven.")
             return
         evidence.attach(f"nvidia-smi -L on {self.node}", self.listing)
-        if "UUID:" not in self.listing:
+        if not VisibleGpus.read(self.listing).listed:
             words = " ".join(self.listing.split())[:200] or "nothing"
             raise Failed(
                 f"the task was assigned GPU {self.visible} on {self.node}, where nvidia-smi finds no card: {words}",
                 hint="Check the node's driver, and the --num-gpus that Ray was started with.",
             )
+
+
+def gpu_views(seen: dict[str, Any], nodes: Nodes, count: int, waited: float) -> list[GpuView]:
+    """What each of `count` tasks that held a GPU was shown."""
+    if seen["answers"] is None:
+        reason = f"Ray did not grant {plural(count, 'GPU')} on one node in {duration(waited)}"
+        if seen["most_free"] >= count:
+            raise Failed(f"{reason}, though a node has {seen['most_free']:g} free", hint="Look at `ray status`.")
+        raise Blocked(f"{reason}: other work holds them", hint="Raise timeouts.gpu.")
+    return [GpuView(**view | {"node": nodes.name_of(view["node"])}) for view in _values(seen["answers"], "a GPU task")]
+
+
+def _values(answers: list[dict[str, Any]], what: str) -> list[Any]:
+    if errors := [answer["error"] for answer in answers if "error" in answer]:
+        raise Failed(f"{what} failed: {errors[0]}")
+    return [answer["value"] for answer in answers]

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from seatrial import cleanup, waiting
+from seatrial.clients.ray.client import Session
 from seatrial.clients.ray.cluster import Ray
+from seatrial.clients.ray.drivers import end_session
+from seatrial.clients.ray.launcher import RayLauncher
 from seatrial.clients.ray.removal import is_ours, remove_jobs
 from seatrial.errors import Blocked, Trouble
 from seatrial.ledger import Thing
@@ -15,7 +18,10 @@ from seatrial.text import plural
 
 
 class RaySystem(System):
-    """Jobs are all that can be left behind: tasks, actors and placement groups end with their driver."""
+    """Jobs are all that can be left behind: tasks, actors and placement groups end with their driver.
+
+    A ray:// session is in the ledger too, but never outlives the process that opened it.
+    """
 
     name = "ray"
 
@@ -23,17 +29,20 @@ class RaySystem(System):
         super().__init__(run)
         assert run.profile.ray
         self.cluster = Ray(run, run.profile.ray)
+        self._sessions: dict[str, Session] = {}
 
     def preflight(self) -> SystemInfo:
         return self.cluster.reach()
 
     def remove(self, things: Sequence[Thing]) -> None:
+        for name in (thing.name for thing in things if thing.kind == "session"):
+            end_session(self.run, self._sessions, name)
         kinds = ("job", "job record")
         if jobs := [thing.name for thing in things if thing.kind in kinds]:
             if not self.cluster.dashboard:
                 raise Blocked("Ray's jobs can be removed only through its dashboard", hint="Set ray.dashboard.")
             remove_jobs(self.run, self.cluster.dashboard, jobs)
-        cleanup.refuse_others(things, *kinds)
+        cleanup.refuse_others(things, "session", *kinds)
 
     def leftovers(self) -> list[Thing]:
         if not self.cluster.dashboard:
@@ -43,6 +52,9 @@ class RaySystem(System):
 
     def free_gpus(self) -> Mapping[str, int]:
         return self.cluster.free_gpus()
+
+    def launcher(self) -> RayLauncher:
+        return RayLauncher(self, self.cluster, self._sessions)
 
     def examine(self) -> Iterator[Finding]:
         ray = self.cluster
@@ -73,6 +85,8 @@ class RaySystem(System):
         return {"inventory": {"nodes": len(nodes.live), "cpus": int(nodes.cpus), "gpus": int(nodes.gpus)}}
 
     def close(self) -> None:
+        for name in list(self._sessions):
+            end_session(self.run, self._sessions, name)
         if self.cluster.dashboard:
             self.cluster.dashboard.close()
 

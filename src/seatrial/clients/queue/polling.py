@@ -10,27 +10,27 @@ from seatrial.clients.queue.replies import shows_work
 from seatrial.clients.queue.task import Task, task_of
 from seatrial.clients.ray.dashboard import Dashboard
 from seatrial.clients.ray.scripts import answers_in
+from seatrial.clients.ray.stall import Stall
 from seatrial.errors import Blocked, Failed
 from seatrial.run import Run
 from seatrial.text import duration, listing
 
-STALLED = "queue-stalled"
 _NOT_ON_RAY = "If its tasks are not jobs of the cluster at ray.dashboard, set queue.ray_jobs: false."
 
 
-class Follower:
+class Poller:
     """One look serves all of a check's tasks. `look_within` caps the pause, for tasks that must be seen listed."""
 
     def __init__(
         self, run: Run, api: Api, ray: Dashboard | None, tasks: Sequence[Task], *, look_within: float | None = None
     ) -> None:
         self.tasks = list(tasks)
+        self.look_within = look_within
         self.longest_gap = 0.0
         """The longest that the list went unread."""
         self._run = run
         self._api = api
         self._ray = ray
-        self._look_within = look_within
         self._looked = time.monotonic()
         self._idle_since: float | None = None
         self._listing = ""
@@ -105,7 +105,7 @@ class Follower:
         else:
             reason = f"the queue accepted a task and never ran it, though nothing was in its way ({task})"
         if not any(other.started for other in self.tasks):
-            self._run.once(STALLED, lambda: reason)
+            Stall(self._run, "queue", "task").report(reason)
         return Failed(reason, hint=f"Look at the service's log. {_NOT_ON_RAY if self._ray else ''}".strip())
 
     def _wait(
@@ -120,6 +120,6 @@ class Follower:
             within=within,
             seen=lambda _: listing(map(str, self.tasks), 4, "; "),
             explain=explain,
-            pause=lambda seconds: waiting.sleep(min(seconds, self._look_within or seconds)),
+            pause=lambda seconds: waiting.sleep(min(seconds, self.look_within or seconds)),
             shortest_pause=0.25,
         )

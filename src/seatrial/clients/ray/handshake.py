@@ -12,7 +12,7 @@ _SETTINGS = 4  # the type of the frame with which an HTTP/2 server must open
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, _SETTINGS, 0, 0, 0, 0, 0])
 
 
-def knock(host: str, port: int, section: RaySection, who: str, within: float) -> None:
+def require_grpc(host: str, port: int, section: RaySection, who: str, within: float) -> None:
     """Return if a gRPC server answers there. This needs no Ray on this machine."""
     try:
         with ExitStack() as stack:
