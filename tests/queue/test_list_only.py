@@ -117,6 +117,21 @@ def test_how_a_malformed_task_may_be_refused(queue, record, status, refused, rem
     assert len(record.caveats) == remarks
 
 
+def test_cancel_says_that_it_cannot_stop_a_task_without_ray(queue):
+    client = queue()
+    task = client.submit("sleep 600", gpu=2, priority=0)
+    assert {"entrypoint": "sleep 600", "gpu": 2, "priority": 0}.items() <= client.received[0].items()
+    assert not client.cancel(task)
+    client.wait(task)
+    assert client.cancel(task)
+
+
+def test_an_overlong_task_must_end_at_its_timeout(queue):
+    assert queue(short_timeout=1).overlong().ended
+    with pytest.raises(Failed, match="a task with a timeout of 1s was still running"):
+        queue("timeouts.react=100ms", short_timeout=1, looks=10**6).overlong()
+
+
 def test_tasks_that_did_not_compete_prove_no_order(queue):
     with pytest.raises(Blocked, match="did not compete"):
         queue(looks=6, order={"first": "lowest"}).contest()

@@ -63,3 +63,13 @@ def test_a_ray_that_cannot_be_reached_blocks_the_queue_rather_than_failing_it(co
 def test_a_gpu_task_that_cannot_run_says_why(connect):
     with pytest.raises(Failed, match=r"a GPU task did not run: .*exit code 127.*no-such-python"):
         connect(cluster_python="no-such-python").queue.gpu_task()
+
+
+def test_cancel_stops_a_running_task_on_the_processs_one_ray(connect):
+    system = connect()
+    assert system.ray is system.systems["ray"].cluster
+    task = system.queue.submit("sleep 600")
+    system.queue.wait_until_started(task)
+
+    assert system.queue.cancel(task)
+    assert task.job.status == "STOPPED"

@@ -1,15 +1,18 @@
 """The REST route, against dashboards that behave as unusual clusters do."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from seatrial import naming
 from seatrial.clients.ray.findings import GpuView, RollCall
 from seatrial.clients.ray.nodes import Nodes
-from seatrial.errors import Blocked, Failed, NotApplicable, Unreachable
+from seatrial.errors import Blocked, DidNotStart, Failed, NotAllowed, NotApplicable, Unreachable
 from seatrial.ledger import Thing
 from seatrial.profile.ray import RayInventory
+from seatrial.workload import Workload
 
 QUICK = ("timeouts.retry=50ms", "timeouts.start=300ms", "timeouts.cleanup=1s")
 
@@ -117,3 +120,76 @@ def test_a_gpu_that_only_ray_believes_in_is_not_taken_for_a_card(record):
     assert "not proven" in record.caveats[0]
     with pytest.raises(Failed, match="nvidia-smi finds no card: No devices were found"):
         GpuView("n1", "0", "No devices were found").confirm_card("Ray", simulated=False)
+
+
+def test_mig_slices_count_as_devices_and_words_for_none_do_not():
+    listing = "GPU 0: A100 (UUID: GPU-1)\n  MIG 1g.5gb Device 0: (UUID: MIG-2a)"
+    view = GpuView("n1", "MIG-2a", listing)
+    view.confirm_card("Ray", simulated=False)
+    assert view.devices == ["MIG-2a"]
+    assert [GpuView("n1", none).devices for none in (None, "", "-1", "NoDevFiles")] == [[]] * 4
+
+
+def test_versions_and_inventory_are_recorded_node_by_node(connect, serve, record):
+    ray = connect({"ray": {"dashboard": serve(one_node_cluster)}}, *QUICK)["ray"].cluster
+    assert ray.versions().usual == "Ray 2.40.0, Python 3.10.2"
+    assert ray.inventory().cpus == 8
+    assert {result.name for result in record.nodes} == {"n1", "10.0.0.1"}
+
+
+def test_a_probe_job_that_hangs_is_not_repeated_by_the_next_check(connect, serve):
+    submitted = []
+
+    def answer(request):
+        submitted.extend([request.body] if request.path == "/api/jobs/" else [])
+        return 200, {"status": "RUNNING"}
+
+    settings = (*QUICK, "timeouts.react=10ms", "timeouts.call=500ms")
+    system = connect({"ray": {"dashboard": serve(answer)}}, *settings)["ray"]
+    for probe in ("roll_call", "actor"):
+        with pytest.raises(Failed, match="the probes job to end"):
+            system.cluster.basic_probe(probe)
+    assert len(submitted) == 1
+    system.run.ledger.strike(system.run.ledger.pending())
+
+
+def test_cancel_repeats_a_stop_that_met_a_pending_job(connect, serve):
+    stops = []
+
+    def answer(request):
+        stops.extend([request.path] if request.path.endswith("/stop") else [])
+        return 200, {"status": "STOPPED" if stops[1:] else "PENDING"}
+
+    ray = connect({"ray": {"dashboard": serve(answer)}})["ray"].cluster
+    assert ray.cancel(ray.submit("sleep 600")).status == "STOPPED"
+
+
+@pytest.mark.parametrize(
+    ("job", "error", "says"),
+    [
+        (
+            {"status": "FAILED", "driver_exit_code": 127, "message": "python: not found"},
+            NotAllowed,
+            "python: not found",
+        ),
+        ({"status": "FAILED", "driver_exit_code": 1, "message": "ConnectionError"}, DidNotStart, "ConnectionError"),
+    ],
+)
+def test_a_workload_whose_job_ends_without_a_result_says_why(connect, serve, job, error, says):
+    url = serve(lambda request: (200, one_node_cluster(request)[1] | job))
+    with pytest.raises(error, match=says):
+        connect({"ray": {"dashboard": url}})["ray"].launcher().run(Workload("true"))
+
+
+def test_collecting_the_checks_loads_no_client():
+    script = """
+import importlib, pkgutil, sys
+for system in ("ray", "queue"):
+    suite = importlib.import_module(f"seatrial.suites.{system}")
+    for module in pkgutil.iter_modules(suite.__path__, f"{suite.__name__}."):
+        importlib.import_module(module.name)
+assert "seatrial.suites.queue.test_tasks" in sys.modules and "seatrial.clients.http.service" not in sys.modules
+from seatrial.clients.queue import Queue
+from seatrial.clients.ray import Ray
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

@@ -60,6 +60,7 @@ def test_every_probe_works_over_the_client_alone_and_through_tls(connect, client
     ray = connect({"ray": section})["ray"].cluster
 
     assert sorted(ray.roll_call().versions) == ["head", "worker-1", "worker-2"]
+    assert ray.roll_call_through_client().silent == []
     assert ray.spoiled_transfers() == []
     assert list(ray.actor_totals().values()) == [1, 11, 111, 1111]
     assert len(set(ray.strict_spread())) == 3
@@ -82,7 +83,16 @@ def test_a_job_runs_through_tls_and_another_process_can_remove_it_for_good(conne
 
 def test_a_job_ends_by_itself_at_its_deadline(connect, section):
     ray = connect({"ray": section}, "timeouts.check=100ms", "timeouts.cleanup=100ms")["ray"].cluster
-    assert ray.heartbeat_job().wait_until_over().status == "SUCCEEDED"
+    job = ray.heartbeat_job()
+    assert job.wait_until_over().status == "SUCCEEDED"
+    assert job.further_beats() == 0
+
+
+def test_a_job_that_exits_prints_the_lines_that_it_promises(connect, section):
+    ray = connect({"ray": section})["ray"].cluster
+    job, lines = ray.job_that_exits(3)
+    assert ray.wait(job).exit_code == 3
+    assert set(lines) <= set(job.log().splitlines())
 
 
 def test_the_client_server_tells_a_missing_token_from_a_wrong_one(connect, client_only):

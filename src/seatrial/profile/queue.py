@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from seatrial import redaction
 from seatrial.profile.fields import Duration, FreeForm, HttpUrl, Section, Word
 from seatrial.profile.http import HttpSection
+from seatrial.secret_rules import is_secret
 
 
 class QueueOrder(Section):
@@ -72,6 +73,6 @@ class QueueSection(HttpSection):
             name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in variables.items()
         }
         for name, value in texts.items():
-            if redaction.SECRET_NAME.search(name):
+            if is_secret(name, value):
                 redaction.register(value)
         return runtime_env | {"env_vars": texts}  # Ray takes only text here

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from seatrial.errors import Transient, Unreachable
 from seatrial.profile.http import HttpSection
+from seatrial.text import first
 
 
 class Undelivered(Transient):
@@ -51,7 +52,7 @@ def explain(error: BaseException, who: str, key: str) -> Unreachable:
         if isinstance(cause, OSError) and cause.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
             return Undelivered(f"there is no route to {who}", hint=f"Check {key}, and any VPN or firewall.")
     return Transient(
-        f"{who} broke off the connection: {type(chain[-1]).__name__}: {str(chain[-1])[:200]}",
+        f"{who} broke off the connection: {type(chain[-1]).__name__}: {first(str(chain[-1]), 200)}",
         hint=f"Check the port in {key}, and whether it wants TLS or a client certificate.",
     )
 

@@ -1,8 +1,14 @@
 """Whether what was seen of tasks can prove anything. Where it cannot, the check is blocked and not failed."""
 
-from seatrial.clients.queue.task import Task
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from seatrial.errors import Blocked
 from seatrial.text import duration
+
+if TYPE_CHECKING:  # checks import this as they are collected, which must not load the client
+    from seatrial.clients.queue.task import Task
 
 
 def require_chance_to_be_listed(task: Task) -> None:

@@ -1,14 +1,14 @@
 """The queue as one of a run's systems."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from seatrial import cleanup, waiting
 from seatrial.clients.queue.removal import remove_tasks, require_over
 from seatrial.clients.queue.replies import shows_work
 from seatrial.clients.queue.scheduler import Queue
 from seatrial.clients.queue.task import task_of
-from seatrial.clients.ray.cluster import Ray
+from seatrial.clients.ray.system import RaySystem
 from seatrial.errors import Trouble
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
@@ -25,9 +25,10 @@ class QueueSystem(System):
         super().__init__(run)
         section, ray = run.profile.queue, run.profile.ray
         assert section
-        self.ray = Ray(run, ray) if ray and ray.dashboard and section.ray_jobs else None
+        on_ray = ray and ray.dashboard and section.ray_jobs
+        self.ray = cast("RaySystem", self.systems["ray"]).cluster if on_ray else None
         self._dashboard = self.ray.dashboard if self.ray else None
-        self.queue = Queue(run, section, self._dashboard)
+        self.queue = Queue(run, section, self._dashboard, self.systems)
 
     @property
     def gpu_pool(self) -> str:
@@ -81,8 +82,7 @@ class QueueSystem(System):
 
     def close(self) -> None:
         self.queue.api.close()
-        if self._dashboard:
-            self._dashboard.close()
+        super().close()
 
 
 def connect(run: Run) -> QueueSystem:

@@ -22,7 +22,7 @@ from seatrial.profile.ray import RaySection
 from seatrial.records import SystemInfo
 from seatrial.run import Run
 from seatrial.systems import Systems
-from seatrial.text import duration
+from seatrial.text import duration, first
 
 DEFAULT_PORT = 10001
 GOODBYE = 3.0  # seconds for a child that has said everything to disconnect
@@ -208,14 +208,14 @@ class Client:
             case "UNAUTHENTICATED" | "PERMISSION_DENIED":
                 verb = "rejects our credentials" if self._section.read_token() else "wants credentials"
                 hint = "Give the right token as ray.token or ray.token_file."
-                return Unreachable(f"{self._who} {verb}: {detail[:200]}", hint=hint)
+                return Unreachable(f"{self._who} {verb}: {first(detail, 200)}", hint=hint)
             case "UNIMPLEMENTED":
                 hint = "The client server's port is usually 10001; 6379 is the GCS."
                 return Unreachable(f"ray://{self._address} is a gRPC server, but not Ray's client server", hint=hint)
             case "session":
                 return self._no_session(last_words(detail))
             case code:
-                return Transient(f"{self._who} failed a ping with {code}: {detail[:300]}")
+                return Transient(f"{self._who} failed a ping with {code}: {first(detail, 300)}")
 
     def _unfit(self, answer: dict[str, Any], cluster: SystemInfo) -> Blocked:
         """Ray's own message lists the cluster's versions and then ours."""

@@ -8,7 +8,7 @@ from seatrial import evidence
 from seatrial.clients.ray.nodes import Nodes
 from seatrial.errors import Blocked, Failed
 from seatrial.records import NodeResult
-from seatrial.text import duration, listing, plural
+from seatrial.text import duration, first, listing, plural
 from seatrial.visibility import VisibleGpus
 
 
@@ -152,7 +152,7 @@ class GpuView:
             return
         evidence.attach(f"nvidia-smi -L on {self.node}", self.listing)
         if not VisibleGpus.read(self.listing).listed:
-            words = " ".join(self.listing.split())[:200] or "nothing"
+            words = first(" ".join(self.listing.split()), 200) or "nothing"
             raise Failed(
                 f"the task was assigned GPU {self.visible} on {self.node}, where nvidia-smi finds no card: {words}",
                 hint="Check the node's driver, and the --num-gpus that Ray was started with.",

@@ -58,7 +58,7 @@ class Job:
         return state if state.over else self._wait("to end", lambda now: now.over, within or self._run.timeouts.start)
 
     def wait_for_line(self, line: str, *, called: str = "line") -> None:
-        """Return when the job has printed `line`, for which it has `timeouts.react`. Messages say what it is `called`."""
+        """Return when the job has printed `line`, within `timeouts.react`. Messages say what the line is `called`."""
 
         def times() -> int:
             if not (count := self._count(line)) and (state := self._look()).over and not (count := self._count(line)):

@@ -8,7 +8,7 @@ from typing import Any
 from seatrial import evidence
 from seatrial.profile.ray import RayInventory
 from seatrial.records import NodeResult, Standing
-from seatrial.text import listing, plural
+from seatrial.text import first, listing, plural
 
 
 @dataclass(frozen=True)
@@ -91,4 +91,4 @@ def _with_id(node: Node) -> Node:
 
 
 def _obituaries(nodes: Iterable[Node]) -> str:
-    return listing(f"{node.name} ({node.death[:120]})" if node.death else node.name for node in nodes)
+    return listing(f"{node.name} ({first(node.death, 120)})" if node.death else node.name for node in nodes)

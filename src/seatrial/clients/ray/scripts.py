@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seatrial import scenarios
+from seatrial.text import first
 
 _SAYS = "seatrial-says "
 
@@ -53,4 +54,4 @@ def without_command(log: str) -> str:
 def last_words(output: str) -> str:
     """The line of `output` that most likely says what went wrong."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith(_SAYS)]
-    return lines[-1][:300] if lines else "it printed nothing"
+    return first(lines[-1], 300) if lines else "it printed nothing"

@@ -89,6 +89,7 @@ class RaySystem(System):
             end_session(self.run, self._sessions, name)
         if self.cluster.dashboard:
             self.cluster.dashboard.close()
+        super().close()
 
 
 def connect(run: Run) -> RaySystem:

@@ -227,8 +227,8 @@ class RayVerbs:
         return SystemInfo(version, facts={"size": str(self.nodes())} | ({"Python version": python} if python else {}))
 
     def _shared(self, key: str, work: Callable[[], Any]) -> Any:
-        """One answer for the run. A failure is reused for a while too, so that no check repeats a long probe in vain."""
-        return self._run.once(f"ray-{key}", work)
+        """One answer for the run. A failure is reused for a while, so that no check repeats a long probe in vain."""
+        return self._run.once(f"ray-{key}", work, hold=3)
 
     def _ask(self, probes: Mapping[str, Any]) -> Answers:
         if not self.dashboard:

@@ -1,0 +1,146 @@
+"""Workloads on a real Ray, by both routes."""
+
+import json
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from seatrial import cleanup, naming, waiting
+from seatrial.errors import Busy, DidNotFinish, NotAllowed, NotApplicable
+from seatrial.workload import Workload
+
+pytestmark = pytest.mark.lab
+
+FIVE_MINUTES = 300  # deadlines that a loaded machine must not reach
+RUNNER = """\
+import json, sys
+from seatrial import evidence
+from seatrial.profile import parse_profile
+from seatrial.records import CheckRecord
+from seatrial.run import Run, RunFolder
+from seatrial.systems import Systems
+from seatrial.workload import Workload
+
+(folder := RunFolder(sys.argv[1])).enter()
+evidence.begin(CheckRecord("a/test_a.py::test_a", "a"))
+systems = Systems(Run(folder, parse_profile(json.loads(sys.argv[2]), source="test")))
+systems["ray"].launcher().run(Workload(sys.argv[3]))
+"""
+
+
+@pytest.fixture(params=["dashboard", "client"])
+def section(request, lab):
+    other = {"dashboard": "client", "client": "dashboard"}[request.param]
+    return {key: value for key, value in lab("ray")["ray"].items() if key != other}
+
+
+@pytest.fixture
+def system(connect, section):
+    return connect({"ray": section}, "gpu_budget=8")["ray"]
+
+
+@pytest.fixture
+def sleepers():
+    """A script that leaves three processes, one in a session of its own, and a function that counts them."""
+    seconds = f"600.{secrets.randbelow(10**9)}"
+
+    def count():
+        return sum(process.info["cmdline"] == ["sleep", seconds] for process in psutil.process_iter(["cmdline"]))
+
+    count.script = f"setsid -f sleep {seconds}; trap '' TERM; sleep {seconds} & echo asleep; sleep {seconds}"
+    return count
+
+
+@pytest.fixture
+def nvidia_smi(section):
+    """Four cards on each node, as the driver lists them whatever CUDA_VISIBLE_DEVICES says."""
+    program = Path(section["token_file"]).with_name("bin") / "nvidia-smi"
+    if not program.exists():
+        program.write_text(
+            '#!/bin/sh\nfor n in 0 1 2 3; do echo "GPU $n: T4 (UUID: GPU-$SEATRIAL_LAB_NODE-$n)"; done\n'
+        )
+        program.chmod(0o755)
+
+
+def test_two_ranks_run_on_the_named_nodes_with_their_gpus(system, nvidia_smi):
+    script = (
+        'echo "$SEATRIAL_RANK/$SEATRIAL_SIZE $SEATRIAL_FIRST $SEATRIAL_LAB_NODE $WORD"; echo "$CUDA_VISIBLE_DEVICES";'
+        "yes ü | head -n 5000 >&2; exit $((SEATRIAL_RANK * 7))"
+    )
+    word = "it's $HOME"
+    ranks = system.launcher().run(Workload(script, nodes=["worker-2", "worker-1"], gpus=2, env={"WORD": word}))
+
+    assert [(rank.rank, rank.node, rank.exit_code) for rank in ranks] == [(0, "worker-2", 0), (1, "worker-1", 7)]
+    for rank in ranks:
+        facts, devices = rank.stdout.splitlines()
+        assert facts == f"{rank.rank}/2 127.0.0.1 {rank.node} {word}"
+        assert rank.stderr == "ü\n" * 5000
+        assert len(rank.gpus) == 2
+        assert set(rank.gpus) == {f"GPU-{rank.node}-{index}" for index in devices.split(",")}
+    assert system.run.ledger.pending() == system.run.ledger.shared()
+
+
+def test_a_gang_that_waits_holds_nothing_and_removal_ends_every_process(system, sleepers):
+    launcher = system.launcher()
+
+    def start(script, nodes, **more):
+        return launcher.start(launcher.request(Workload(script, nodes=nodes, gpus=4, **more)))
+
+    holder = start(sleepers.script, ["worker-2"])
+    holder.wait_until_running()
+    waiting.wait("its output", lambda: "asleep" in holder.read()[0].text and sleepers() == 3, within=FIVE_MINUTES)
+    gang = start("true", ["worker-1", "worker-2"], patience=FIVE_MINUTES)
+    with pytest.raises(Busy, match="4 GPUs on worker-2") as busy:
+        start("true", ["worker-1", "worker-2"], patience=0).wait()
+    assert busy.value.node == "worker-2"
+    assert start("true", ["worker-1"], patience=30).wait()[0].node == "worker-1"
+
+    holder.remove()
+    assert sleepers() == 0
+    assert [output.node for output in gang.wait()] == ["worker-1", "worker-2"]
+
+
+def test_ranks_on_any_nodes_end_at_their_deadline(system, sleepers, record):
+    launcher = system.launcher()
+    script = f'echo "on $SEATRIAL_LAB_NODE with [$CUDA_VISIBLE_DEVICES]"; {sleepers.script}'
+    launch = launcher.start(launcher.request(Workload(script, nodes=2, within=3)))
+    with pytest.raises(DidNotFinish, match=r"did not end on \S+ within 3s") as late:
+        launch.wait()
+
+    assert sleepers() == 0
+    outputs = launch.read()
+    assert len({output.node for output in outputs}) == 2
+    assert all(f"on {output.node} with []" in output.text for output in outputs)
+    assert late.value.node in {output.node for output in outputs}
+
+
+def test_a_killed_runner_leaves_no_process_once_it_is_cleaned_up_after(system, section, sleepers):
+    profile = json.dumps({"name": "test", "ray": section})
+    with subprocess.Popen(
+        [sys.executable, "-c", RUNNER, run := naming.new_run_id(), profile, sleepers.script]
+    ) as runner:
+        try:
+            waiting.wait("the script", lambda: sleepers() == 3 or runner.poll() is not None, within=FIVE_MINUTES)
+            assert sleepers() == 3
+        finally:
+            runner.kill()
+
+    left = [thing for thing in system.leftovers() if naming.read_name(thing.name).run == run]
+    assert cleanup.remove(system.systems, left) == []
+    waiting.wait("its processes to end", lambda: not sleepers(), within=60)
+
+
+def test_what_the_cluster_does_not_have_is_never_asked_for(connect, lab):
+    system = connect({"ray": lab("ray")["ray"]}, "gpu_budget=64")["ray"]
+    launcher = system.launcher()
+    assert {node.name for node in launcher.gpu_nodes()} == set(system.free_gpus())
+    with pytest.raises(NotApplicable):
+        launcher.run(Workload("true", nodes=4))
+    for too_much in (Workload("true", nodes=4), Workload("true", nodes=["worker-1"], gpus=5)):
+        with pytest.raises(NotAllowed):
+            launcher.start(launcher.request(too_much))
+    assert system.run.ledger.pending() == []
