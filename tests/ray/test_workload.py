@@ -4,13 +4,13 @@ import json
 import secrets
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from seatrial import cleanup, naming, waiting
 from seatrial.errors import Busy, DidNotFinish, NotAllowed, NotApplicable
+from seatrial.run import RunFolder
 from seatrial.workload import Workload
 
 pytestmark = pytest.mark.lab
@@ -55,18 +55,7 @@ def sleepers():
     return count
 
 
-@pytest.fixture
-def nvidia_smi(section):
-    """Four cards on each node, as the driver lists them whatever CUDA_VISIBLE_DEVICES says."""
-    program = Path(section["token_file"]).with_name("bin") / "nvidia-smi"
-    if not program.exists():
-        program.write_text(
-            '#!/bin/sh\nfor n in 0 1 2 3; do echo "GPU $n: T4 (UUID: GPU-$SEATRIAL_LAB_NODE-$n)"; done\n'
-        )
-        program.chmod(0o755)
-
-
-def test_two_ranks_run_on_the_named_nodes_with_their_gpus(system, nvidia_smi):
+def test_two_ranks_run_on_the_named_nodes_with_their_gpus(system):
     script = (
         'echo "$SEATRIAL_RANK/$SEATRIAL_SIZE $SEATRIAL_FIRST $SEATRIAL_LAB_NODE $WORD"; echo "$CUDA_VISIBLE_DEVICES";'
         "yes ü | head -n 5000 >&2; exit $((SEATRIAL_RANK * 7))"
@@ -118,7 +107,8 @@ def test_ranks_on_any_nodes_end_at_their_deadline(system, sleepers, record):
     assert late.value.node in {output.node for output in outputs}
 
 
-def test_a_killed_runner_leaves_no_process_once_it_is_cleaned_up_after(system, section, sleepers):
+@pytest.mark.parametrize("section", ["client"], indirect=True)
+def test_a_killed_runner_takes_its_session_and_every_process_with_it(system, section, sleepers):
     profile = json.dumps({"name": "test", "ray": section})
     with subprocess.Popen(
         [sys.executable, "-c", RUNNER, run := naming.new_run_id(), profile, sleepers.script]
@@ -129,9 +119,9 @@ def test_a_killed_runner_leaves_no_process_once_it_is_cleaned_up_after(system, s
         finally:
             runner.kill()
 
-    left = [thing for thing in system.leftovers() if naming.read_name(thing.name).run == run]
-    assert cleanup.remove(system.systems, left) == []
-    waiting.wait("its processes to end", lambda: not sleepers(), within=60)
+    waiting.wait("its processes to end", lambda: not sleepers(), within=FIVE_MINUTES)
+    (session,) = RunFolder(run).ledger.pending()
+    assert cleanup.remove(system.systems, [session]) == []
 
 
 def test_what_the_cluster_does_not_have_is_never_asked_for(connect, lab):

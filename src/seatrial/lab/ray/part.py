@@ -22,6 +22,9 @@ CPUS = 1  # on each node; every CPU costs each job a worker process
 GPUS = {"head": 0, "worker-1": 4, "worker-2": 4}
 HOST = "127.0.0.1"
 
+# A stand-in for `nvidia-smi -L`. Ray hides no card, so it lists all of its node's.
+_LIST_CARDS = 'for n in $SEATRIAL_LAB_CARDS; do echo "GPU $n: stand-in (UUID: GPU-$SEATRIAL_LAB_NODE-$n)"; done'
+
 # With a `ray_bootstrap_config.yaml` in HOME, these keep Ray from contacting anything, and on loopback.
 _ISOLATED = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -66,8 +69,10 @@ class Ray(Part):
         (self.folder / "cluster-token").write_text(self.token)
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         (self.folder / "bin").mkdir()
-        (self.folder / "bin/python").write_text(f'#!/bin/sh\nexec {shlex.quote(str(installing.python()))} "$@"\n')
-        (self.folder / "bin/python").chmod(0o755)
+        python = f'exec {shlex.quote(str(installing.python()))} "$@"'
+        for program, script in {"python": python, "nvidia-smi": _LIST_CARDS}.items():
+            (self.folder / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+            (self.folder / "bin" / program).chmod(0o755)
 
         self._spawn_node("head")
         self.wait_until("Ray's GCS", lambda: _listens(self._gcs) and any(self.folder.glob("session_*/logs/monitor*")))
@@ -152,6 +157,7 @@ class Ray(Part):
             "TMPDIR": str(self.folder),
             "SEATRIAL_LAB_FAULTS": str(fault_flag("")),
             "SEATRIAL_LAB_NODE": name,
+            "SEATRIAL_LAB_CARDS": " ".join(map(str, range(settings["num_gpus"]))),
         }
         command = [str(installing.python()), "-P", str(here / "node.py"), json.dumps(settings)]
         self.spawn(name, command, _ISOLATED | _LEAN | environment)
