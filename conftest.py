@@ -18,5 +18,4 @@ def pytest_configure(config: pytest.Config) -> None:
     paths = [(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args]
     if paths == [ROOT]:
         config.args = [str(ROOT / "suites")]
-    own_tests = any(path.is_relative_to(ROOT / "tests") for path in paths)
-    config.stash[CHECKOUT] = Checkout(ROOT / "profiles", ROOT / "reports" / "out", runs_checks=not own_tests)
+    config.stash[CHECKOUT] = Checkout.at(ROOT, paths)

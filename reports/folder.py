@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from seatrial import verdict
+from seatrial import redaction, verdict
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
 from seatrial.records import RunRecord
@@ -112,6 +112,7 @@ def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) 
     from seatrial.reports import allure_results, history, junit, markdown, page, prometheus
     from seatrial.reports.past import Past
 
+    redaction.redact_record(run)
     try:
         past = Past(run, history.add(run, folder, run.notices.append))
     except Exception as error:

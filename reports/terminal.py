@@ -57,7 +57,8 @@ def summary(out: Console, run: RunRecord, folder: Path, site: str) -> None:
         out.print(Text.assemble(("kept: ", "yellow"), listing(run.kept, 20)))
     if run.left_behind or run.kept:
         out.print(f"`seatrial clean --site SITE --run {run.run}` removes these.")
-    out.print(f"Report: {folder / 'report.html'}")
+    if (folder / "report.html").exists():
+        out.print(f"Report: {folder / 'report.html'}")
     out.print(Text.assemble(f"seatrial on {site}: ", (verdict.headline(run), STYLES[run.verdict])))
 
 

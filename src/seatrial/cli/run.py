@@ -2,14 +2,16 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+import sys
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
 from seatrial.cli import add_site_options
 from seatrial.errors import BadInput
-from seatrial.fixtures.selection import SUITES
+from seatrial.fixtures import starting
+from seatrial.fixtures.suites import SUITES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report-dir", metavar="DIR", default="seatrial-reports", help="default: %(default)s")
     parser.add_argument("--keep-failed", action="store_true", help="leave a failed check's objects in place")
     add_selection_options(parser)
+    refuse = parser.error
+
+    def forget_and_refuse(message: str) -> NoReturn:
+        if sys.argv[1:2] == ["run"]:
+            starting.forget_last_run(sys.argv[2:])
+        refuse(message)
+
+    vars(parser)["error"] = forget_and_refuse
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
@@ -29,40 +39,48 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     extra = [f"--report-dir={args.report_dir}", *["--keep-failed"] * args.keep_failed]
-    return pytest.main([*pytest_arguments(args), *extra])
+    watch = _Watch()
+    try:
+        status = pytest.main([*extra, *pytest_arguments(args)], plugins=[watch])
+    except BaseException:
+        watch.forget_unless_reached(extra)
+        raise
+    if status != pytest.ExitCode.OK:
+        watch.forget_unless_reached(extra)
+    return status
+
+
+class _Watch:
+    """pytest may refuse its arguments before it loads our plugin, which would have dropped the last run's verdict."""
+
+    reached = False
+
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+        self.reached = early_config.pluginmanager.has_plugin("seatrial")
+
+    def forget_unless_reached(self, words: list[str]) -> None:
+        if not self.reached:
+            starting.forget_last_run(words)
 
 
 def pytest_arguments(args: argparse.Namespace) -> list[str]:
-    """The site and the selection, whatever pytest configuration the current folder has."""
+    """The site and the selection, whatever pytest configuration the current folder has.
+
+    Only pytest knows which of the user's words are paths. It is given the suite too, and our plugin then chooses.
+    """
     site = args.site if args.site is not None else os.environ.get("SEATRIAL_SITE")
     if site is None:
         raise BadInput("no site is given", hint="Give --site lab, a name in profiles/, or a YAML file's path.")
-    words = _with_suite_paths(args.pytest_arguments)
+    also = [f"./{path}" if path.startswith(("-", "@")) else path for path in args.also]
     return [
         *("-c", os.devnull, f"--rootdir={Path.cwd()}", f"--confcutdir={Path.cwd()}", "-p", "no:cacheprovider"),
         "--import-mode=importlib",
         "-Wignore:Module already imported",  # seatrial itself, whose own assertions need no rewriting
         f"--site={site}",
         *(f"--set={setting}" for setting in args.set),
-        *words,
-        *([] if _names_checks(words) else [str(SUITES)]),
-        *args.also,
+        "--seatrial-suite",
+        *(f"--seatrial-also={path}" for path in also),
+        str(SUITES),
+        *also,
+        *args.pytest_arguments,
     ]
-
-
-def _with_suite_paths(words: Sequence[str]) -> list[str]:
-    """`kai` and `kai/test_gang.py::test_x` mean the installed suite's, unless they are an option's value."""
-    return [
-        str(SUITES / word) if _is_positional(before, word) and (SUITES / word.partition("::")[0]).exists() else word
-        for before, word in zip(["", *words], words, strict=False)
-    ]
-
-
-def _names_checks(words: Sequence[str]) -> bool:
-    pairs = zip(["", *words], words, strict=False)
-    return any(_is_positional(before, word) and Path(word.partition("::")[0]).exists() for before, word in pairs)
-
-
-def _is_positional(before: str, word: str) -> bool:
-    takes_value = {"-m", "-k", "-n", "-p", "-o", "--deselect", "--ignore", "--junitxml", "--junit-xml", "--alluredir"}
-    return bool(word) and not word.startswith("-") and before not in takes_value
