@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 FAILING = """
-import sys, threading, unittest
+import asyncio, gc, sys, threading, unittest
 
 def in_a_thread(work):
     thread = threading.Thread(target=work)
@@ -37,6 +37,13 @@ def test_returns(): return 1 == 2
 def test_never_awaited():
     async def look(): assert False
     look()
+def test_asyncio_task():
+    async def look(): assert False
+    async def main():
+        asyncio.create_task(look())
+        await asyncio.sleep(0)
+    asyncio.run(main())
+    gc.collect()
 async def test_coroutine(): assert False
 def test_sys_exit(): sys.exit(0)
 def test_failed_by_a_hook(): pass
@@ -81,7 +88,7 @@ def test_each_kind_of_failure_is_a_failed_check(project, arguments):
     ended = outcomes(project)
     assert ended.pop("test_is_reachable") == "passed"
     assert ended == dict.fromkeys(ended, "failed")
-    assert len(ended) == 17
+    assert len(ended) == 18
     assert project.records["subtest"]["reason"] == "the first part"
     assert project.records["failed_by_a_hook"]["reason"] == "a soft assertion"
     assert project.output.splitlines()[-1].startswith("seatrial on toy: rejected")
