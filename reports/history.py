@@ -58,6 +58,16 @@ def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
     return _earlier(run, stored)
 
 
+def last_passed(reports: Path, site: str) -> dict[str, dict[str, float]]:
+    """For each check, when each node last passed it."""
+    passed: dict[str, dict[str, float]] = {}
+    stored = _read(site_folder(reports, site), lambda _: None, set_aside=False)
+    for run in sorted(stored.values(), key=lambda run: run.start):
+        for check in (check for check in run.checks if check.nodes):
+            passed.setdefault(check.id, {}).update({n.name: run.start for n in check.nodes if n.standing == "passed"})
+    return passed
+
+
 def _slim(check: CheckRecord) -> CheckRecord:
     return CheckRecord(
         check.id,

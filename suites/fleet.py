@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from seatrial.errors import NodesFailed
+
 if TYPE_CHECKING:
     from seatrial.fleet.fleet import Fleet
 
@@ -15,22 +17,19 @@ shares_the_visit = pytest.mark.creates("1 job or pod per GPU node, within gpu_bu
 @shares_the_visit
 def test_every_gpu_is_there(fleet: Fleet) -> None:
     """Each node has the count, model, memory and driver that the profile declares, or else that its peers have."""
-    findings = fleet.inventory()
-    assert not findings.faults, findings.account
+    fleet.inventory().require_no_faults()
 
 
 @shares_the_visit
 def test_every_gpu_is_healthy(fleet: Fleet) -> None:
     """No card reports uncorrectable errors, memory awaiting repair, throttling, overheating or a narrowed link."""
-    findings = fleet.health()
-    assert not findings.faults, findings.account
+    fleet.health().require_no_faults()
 
 
 @shares_the_visit
 def test_every_gpu_computes(fleet: Fleet) -> None:
     """A CUDA kernel runs on each card, and every one of its results is right."""
-    findings = fleet.compute()
-    assert not findings.faults, findings.account
+    fleet.compute().require_no_faults()
 
 
 @pytest.mark.slow
@@ -38,22 +37,26 @@ def test_every_gpu_computes(fleet: Fleet) -> None:
 @pytest.mark.creates("1 job or pod per GPU node and command, within gpu_budget")
 def test_the_sites_own_commands_pass(fleet: Fleet) -> None:
     """Each of the site's own commands succeeds on each node, and the number that it prints reaches its floor."""
-    findings = fleet.commands()
-    assert not findings.faults, findings.account
+    fleet.commands().require_no_faults()
 
 
 @pytest.mark.creates("2 jobs or pods with 1 GPU each")
 def test_two_workloads_get_different_gpus(fleet: Fleet) -> None:
     """Two workloads on one node at one moment, each asking for a GPU of its own, get one each and not the same."""
     one, other = fleet.side_by_side(gpus=[1, 1])
-    assert len(one.uses) == 1, str(one)
-    assert len(other.uses) == 1, str(other)
-    assert one.uses != other.uses, f"two workloads on {one.node} each asked for a GPU, and both got {min(one.uses)}"
+    for workload in (one, other):
+        if len(workload.uses) != 1:
+            raise NodesFailed(str(workload), node=workload.node)
+    if one.uses == other.uses:
+        reason = f"two workloads on {one.node} each asked for a GPU, and both got {min(one.uses)}"
+        raise NodesFailed(reason, node=one.node)
 
 
 @pytest.mark.creates("1 job or pod with 1 GPU", "1 job or pod")
 def test_work_without_a_gpu_sees_none(fleet: Fleet) -> None:
     """Work that asked for no GPU sees none, on a node where its neighbour that asked for one does see it."""
     neighbour, modest = fleet.side_by_side(gpus=[1, 0])
-    assert neighbour.sees, str(neighbour)
-    assert not fleet.reach_of(modest), f"{modest}. {fleet.how_to_confine}"
+    if not neighbour.sees:
+        raise NodesFailed(str(neighbour), node=neighbour.node)
+    if fleet.reach_of(modest):
+        raise NodesFailed(f"{modest}. {fleet.how_to_confine}", node=modest.node)

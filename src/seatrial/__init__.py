@@ -38,6 +38,7 @@ _API = {
     "Errors": {
         "Trouble": "seatrial.errors",
         "Failed": "seatrial.errors",
+        "NodesFailed": "seatrial.errors",
         "DidNotStart": "seatrial.errors",
         "DidNotFinish": "seatrial.errors",
         "Unreachable": "seatrial.errors",
@@ -45,6 +46,7 @@ _API = {
         "Blocked": "seatrial.errors",
         "Busy": "seatrial.errors",
         "NotAllowed": "seatrial.errors",
+        "CannotRun": "seatrial.errors",
         "NotApplicable": "seatrial.errors",
     },
     "The run": {

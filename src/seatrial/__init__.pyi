@@ -11,9 +11,11 @@ from seatrial.clients.ray.cluster import Ray
 from seatrial.clients.slurm.client import Slurm
 from seatrial.errors import Blocked
 from seatrial.errors import Busy
+from seatrial.errors import CannotRun
 from seatrial.errors import DidNotFinish
 from seatrial.errors import DidNotStart
 from seatrial.errors import Failed
+from seatrial.errors import NodesFailed
 from seatrial.errors import NotAllowed
 from seatrial.errors import NotApplicable
 from seatrial.errors import Transient
@@ -51,6 +53,7 @@ __version__: str
 __all__ = [
     "Blocked",
     "Busy",
+    "CannotRun",
     "DidNotFinish",
     "DidNotStart",
     "Duration",
@@ -69,6 +72,7 @@ __all__ = [
     "Lsf",
     "Node",
     "NodeResult",
+    "NodesFailed",
     "NotAllowed",
     "NotApplicable",
     "Output",

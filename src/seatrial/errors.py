@@ -1,5 +1,7 @@
 """The ways a check can end other than by passing. Each message is written for an operator."""
 
+from collections.abc import Iterable
+
 
 class Trouble(Exception):
     """Something to tell the operator: what happened, and what to try, and the node that it concerns, if one."""
@@ -13,6 +15,24 @@ class Trouble(Exception):
 
 class Failed(Trouble):
     """The behaviour was seen to be broken."""
+
+
+class NodesFailed(Failed):
+    """These nodes are at fault, and nothing else is wrong. They stand as failed, and waivers of nodes apply.
+
+    Example:
+        raise NodesFailed("gpu-3 has no /data", nodes=["gpu-3"], hint="Check the mount.")
+
+    Args:
+        shortfall: what the check has left unproven besides. If all the nodes are waived, it is blocked for that.
+    """
+
+    def __init__(
+        self, reason: str, *, hint: str = "", node: str = "", nodes: Iterable[str] = (), shortfall: str = ""
+    ) -> None:
+        super().__init__(reason, hint=hint, node=node)
+        self.nodes = list(dict.fromkeys(filter(None, [node, *([nodes] if isinstance(nodes, str) else nodes)])))
+        self.shortfall = shortfall
 
 
 class DidNotStart(Failed):
@@ -41,6 +61,13 @@ class Busy(Blocked):
 
 class NotAllowed(Blocked):
     """The site refused our request, or does not let our work onto that node."""
+
+    by_design = False
+    """The node is set aside for other work, so the refusal is no surprise."""
+
+
+class CannotRun(NotAllowed):
+    """The work cannot run as it is written, for want of an image or a program. A node whose peers can is at fault."""
 
 
 class NotApplicable(Trouble):

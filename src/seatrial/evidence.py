@@ -10,11 +10,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import SupportsFloat, TypeVar
 
 from seatrial.errors import Failed
-from seatrial.records import Attachment, CheckRecord, Fault, Measurement, Moment, NodeResult, Sample, Step, Tone
+from seatrial.records import (
+    Attachment,
+    CheckRecord,
+    Fault,
+    GpuResult,
+    Measurement,
+    Moment,
+    NodeResult,
+    Sample,
+    Step,
+    Tone,
+)
 from seatrial.text import printable
 
 ATTACHMENT_LIMIT = 64_000
@@ -110,12 +120,14 @@ def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> Non
 def node(result: NodeResult) -> None:
     """Record one node of a sweep."""
     gpus = [
-        replace(gpu, id=printable(gpu.id), model=printable(gpu.model), detail=printable(gpu.detail))
+        GpuResult(printable(gpu.id), gpu.standing, *map(printable, (gpu.model, gpu.detail, gpu.serial)))
         for gpu in result.gpus
     ]
     name = printable(result.name)
     faults = [Fault(name, printable(f.kind), printable(f.text, 1000), [*map(printable, f.gpus)]) for f in result.faults]
-    _record.nodes.append(replace(result, name=name, detail=printable(result.detail, 1000), gpus=gpus, faults=faults))
+    facts = {printable(key, 200): printable(str(fact), 200) for key, fact in result.facts.items()}
+    detail = printable(result.detail, 1000)
+    _record.nodes.append(NodeResult(name, result.standing, detail, gpus, faults, result.cause, facts))
 
 
 def retry(why: str) -> None:

@@ -4,14 +4,15 @@ import re
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from seatrial import evidence, scripts, waiting
 from seatrial.allocator import Need, Pool
 from seatrial.errors import Blocked, DidNotFinish, NotAllowed, NotApplicable, Trouble, Unreachable
+from seatrial.records import Cause, Fault, NodeResult
 from seatrial.run import Run
 from seatrial.text import listing, plural
 from seatrial.visibility import VisibleGpus
@@ -29,6 +30,8 @@ class Node:
         kind: the scheduler's word for its cards, if it has one.
         shared: the scheduler hands out slices of cards here, not whole ones.
         broken: it is unusable because it is down, and not because someone closed it.
+        cause: the kind of reason why it is unusable. By default `unavailable` if it is `broken`, or else `closed`.
+        group: its instance type and pool, where the scheduler knows them. Only nodes of one group are peers.
     """
 
     name: str
@@ -38,6 +41,18 @@ class Node:
     kind: str = ""
     shared: bool = False
     broken: bool = False
+    cause: Cause = field(default="", compare=False)
+    group: str = ""
+
+    def as_listed(self) -> NodeResult:
+        """Its row for a check that ran no work on it. To be listed as healthy proves nothing."""
+        if not self.unusable:
+            return NodeResult(self.name, "unproven", "it is listed, and ran no work of ours", cause="not_selected")
+        cause = self.cause or ("unavailable" if self.broken else "closed")
+        if cause in ("unavailable", "faulty"):
+            fault = Fault(self.name, cause, self.unusable)
+            return NodeResult(self.name, "failed", self.unusable, faults=[fault], cause=cause)
+        return NodeResult(self.name, "unproven", self.unusable, cause=cause)
 
 
 @dataclass(frozen=True)
@@ -126,6 +141,10 @@ class Launcher(ABC):
         """The nodes that have GPUs, or should have."""
         return [node for node in self.nodes() if node.gpus]
 
+    def in_scope(self, nodes: Iterable[Node]) -> list[Node]:
+        """`nodes` without those that `--nodes` does not name, or that `ignore_nodes` does."""
+        return [node for node in nodes if not self._run.profile.leaves_out(self.gpu_pool, node.name)]
+
     def free_gpus(self) -> Mapping[str, int]:
         """For each usable GPU node, the cards that nobody outside this run holds."""
         return self._pool.free_gpus()
@@ -141,9 +160,9 @@ class Launcher(ABC):
             DidNotStart: it was not started, though nothing stood in its way.
             DidNotFinish: it ran for longer than `within`, or was killed.
         """
-        self._require_nodes(workload)
+        usable = self._require_nodes(workload)
         where = listing(workload.names) or plural(workload.size, "node")
-        with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload) as placed:
+        with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload, usable) as placed:
             return self.results(self.finish(self.request(placed)))
 
     def request(self, workload: Workload) -> Request:
@@ -206,8 +225,9 @@ class Launcher(ABC):
             )
         return RankResult(output.node, stdout, rest[: end.start()], int(end[1]), rank, gpus_seen(before).usable)
 
-    def _require_nodes(self, workload: Workload) -> None:
-        nodes = {node.name: node for node in self.nodes()}
+    def _require_nodes(self, workload: Workload) -> tuple[str, ...]:
+        """The nodes that the workload must keep to; none if the scheduler may choose any."""
+        nodes = {node.name: node for node in self.in_scope(self.nodes())}
         for name in workload.names:
             if name not in nodes:
                 raise NotAllowed(f"{self.name} lists no node {name}, or the profile leaves it out", node=name)
@@ -222,14 +242,16 @@ class Launcher(ABC):
         closed = [f"{node.name}: {node.unusable}" for node in fitting if node.unusable]
         if len(fitting) - len(closed) < workload.size:
             raise Blocked(f"needs {needs}, and too many take no work: {listing(closed, 4, '; ')}")
+        confined = self._run.profile.only_nodes
+        return workload.names or tuple(node.name for node in fitting if confined and not node.unusable)
 
     @contextmanager
-    def _reserved(self, workload: Workload) -> Iterator[Workload]:
+    def _reserved(self, workload: Workload, among: tuple[str, ...]) -> Iterator[Workload]:
         """`workload` with the nodes on which its GPUs are held."""
         if not workload.gpus:
-            yield workload
+            yield replace(workload, nodes=among[: workload.size] or workload.size)
             return
-        need = Need(workload.size * workload.gpus, per_node=workload.gpus, spread=True, among=workload.names)
+        need = Need(workload.size * workload.gpus, per_node=workload.gpus, spread=True, among=among)
         reservation = self._run.gpus.reserve(self, need, patience=workload.patience)
         try:
             yield replace(workload, nodes=workload.names or sorted(reservation.nodes))

@@ -1,6 +1,9 @@
 """Names of nodes."""
 
+import fnmatch
 import re
+from collections.abc import Collection
+from functools import cache
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
@@ -26,6 +29,32 @@ def expand(text: str) -> list[str]:
     if len(names) > MOST_NAMES:
         raise too_many
     return list(names)
+
+
+def matches(text: str, name: str) -> bool:
+    """Whether the host list `text` has the node `name`, with or without its domain, or a pattern that fits it."""
+    names, patterns = _parsed(text)
+    return name in names or name.partition(".")[0] in names or any(pattern.match(name) for pattern in patterns)
+
+
+def unmatched(text: str, known: Collection[str]) -> list[str]:
+    """The names and patterns in the host list `text` that fit none of `known`."""
+    spellings = {*known, *(name.partition(".")[0] for name in known)}
+    return [
+        each
+        for each in expand(text)
+        if each not in spellings and not (_is_pattern(each) and fnmatch.filter(known, each))
+    ]
+
+
+@cache
+def _parsed(text: str) -> tuple[frozenset[str], list[re.Pattern[str]]]:
+    every = expand(text)
+    return frozenset(every), [re.compile(fnmatch.translate(each)) for each in every if _is_pattern(each)]
+
+
+def _is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
 
 
 def same_host(one: str, other: str) -> bool:

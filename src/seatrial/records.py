@@ -9,6 +9,22 @@ Outcome = Literal["passed", "failed", "blocked", "waived", "not_applicable"]
 Verdict = Literal["accepted", "rejected", "inconclusive"]
 Tone = Literal["waiting", "running", "paused", "done", "bad"]
 Standing = Literal["passed", "failed", "unproven"]
+NodeStanding = Literal["passed", "failed", "unproven", "waived"]
+Cause = Literal[
+    "",
+    "unavailable",  # failed: down, not ready, drained, or declared and absent
+    "faulty",  # failed: a check found a fault in it
+    "closed",  # unproven, and the verdict is inconclusive: cordoned, in maintenance
+    "no_access",  # the same: the site refused our work
+    "busy",
+    "asleep",
+    "not_reached",  # our time or budget ran out
+    "not_sampled",
+    "not_selected",  # no selected check runs work on it
+    "reserved",  # set aside for other work
+]
+
+UNREACHED = "?"  # the id of a card that no probe ran on
 
 
 @dataclass
@@ -96,17 +112,59 @@ class GpuResult:
     standing: Standing
     model: str = ""
     detail: str = ""
+    serial: str = ""
 
 
 @dataclass
 class NodeResult:
-    """One node of a sweep. `unproven` is a node that could not be tried, with why in `detail`."""
+    """One node of a sweep. It has `passed` only if our work ran on it; `unproven` has why in `detail`.
+
+    Attributes:
+        cause: why it failed or is unproven; of a node that passed, why some of its cards were not covered.
+        facts: what it is built of, such as `driver` or `kernel`, for `seatrial compare` to follow.
+    """
 
     name: str
     standing: Standing
     detail: str = ""
     gpus: list[GpuResult] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    cause: Cause = ""
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class NodeRecord:
+    """A node's one standing in a run, from all the checks that looked at it.
+
+    Attributes:
+        cause: empty if it passed. A waived node keeps the cause that it would have failed or been unproven for.
+        reason: the same for people, with the scheduler's own words.
+        excuse: why it does not hold back the verdict all the same: its waiver, or `max_unavailable`.
+        checks: the ids of the checks that gave it this standing.
+        last_proven: when the last run in which it passed started, this one included; None if the history has none.
+    """
+
+    system: str
+    name: str
+    standing: NodeStanding
+    cause: Cause = ""
+    reason: str = ""
+    excuse: str = ""
+    checks: list[str] = field(default_factory=list)
+    gpus: list[GpuResult] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    last_proven: float | None = None
+
+    @property
+    def rejects(self) -> bool:
+        return self.standing == "failed" and not self.excuse
+
+    @property
+    def leaves_doubt(self) -> bool:
+        """Whether it makes any run inconclusive. With `--nodes`, so does every node that has not passed."""
+        return self.standing == "unproven" and self.cause in ("closed", "no_access") and not self.excuse
 
 
 @dataclass
@@ -137,6 +195,8 @@ class CheckRecord:
     samples: list[Sample] = field(default_factory=list)
     waived: Literal["", "failed", "blocked"] = ""
     """The outcome that the waiver covers."""
+    blamed: list[str] = field(default_factory=list)
+    """The nodes because of which it failed, if nothing else was wrong."""
 
     def __post_init__(self) -> None:
         if self.outcome == "waived" and not self.waived:  # release 0.1.0 stored it only as the waiver's first word
@@ -169,6 +229,8 @@ class Selection:
     of: int
     deselected: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    nodes: str = ""
+    """What `--nodes` named."""
 
 
 @dataclass
@@ -190,3 +252,4 @@ class RunRecord:
     left_behind: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     calls: dict[str, int] = field(default_factory=dict)
+    nodes: list[NodeRecord] = field(default_factory=list)

@@ -123,7 +123,7 @@ BUILT_IN = (
 
 # A system's name is also a marker and a fixture. The profile's model refuses the names of its own keys.
 _TAKEN_NAMES = {
-    *("gpu", "smoke", "slow", "preflight", "requires", "creates", "skip", "skipif", "xfail", "parametrize"),
+    *("gpu", "smoke", "slow", "preflight", "nodes", "requires", "creates", "skip", "skipif", "xfail", "parametrize"),
     *("systems", "run", "profile", "reservation", "fleet", "launcher", "request", "site", "extends"),
 }
 _TAKEN_OPTIONS = {"--help", "--set", "--output", "--force"}

@@ -1,12 +1,14 @@
 """What `--site` means: a profile on disk, or the lab."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from seatrial import nodenames
 from seatrial.errors import BadInput
 from seatrial.profile import Profile, find_profile, load_profile, parse_profile
 from seatrial.profile.loading import check_settings
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 LAB = "lab"
+_NODES = "only_nodes="
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,10 @@ class Site:
         *,
         profiles: Path = Path("profiles"),
         lab_by_default: bool = False,
+        nodes: Sequence[str] = (),
     ) -> "Site":
         """The site that `--site` or else `SEATRIAL_SITE` names, with its profile checked. Contacts nothing."""
+        settings = [*settings, *_nodes_setting(nodes)]
         given = option if option is not None else os.environ.get("SEATRIAL_SITE")
         hint = "Give --site lab, a name in profiles/, or a YAML file's path."
         if given is None and (not lab_by_default or os.environ.get("CI")):
@@ -63,7 +68,8 @@ class Site:
     @property
     def arguments(self) -> list[str]:
         """The command-line words that choose this site again."""
-        return ["--site", self.given, *(word for setting in self.settings for word in ("--set", setting))]
+        pairs = (("--nodes", s.removeprefix(_NODES)) if s.startswith(_NODES) else ("--set", s) for s in self.settings)
+        return ["--site", self.given, *(word for pair in pairs for word in pair)]
 
     @contextmanager
     def open(self, systems: Collection[str], console: "Console", notify: Callable[[str], object]) -> Iterator[Profile]:
@@ -76,3 +82,14 @@ class Site:
 
         with visiting.visit([name for name in systems if name in PARTS], console, notify) as data:
             yield parse_profile(data, self.settings, source="the lab's profile")
+
+
+def _nodes_setting(given: Sequence[str]) -> list[str]:
+    """`--nodes` may be repeated, and may hold the lines that `seatrial nodes --format names` prints."""
+    text = re.sub(r"[\s,]+", ",", ",".join(given)).strip(",")
+    try:
+        if given and not nodenames.expand(text):
+            raise ValueError("it is empty, and names no node to test")
+    except ValueError as error:
+        raise BadInput(f"--nodes: {error}") from None
+    return [_NODES + text] * bool(given)

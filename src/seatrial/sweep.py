@@ -1,5 +1,6 @@
 """Does something on every node: side by side, within the GPU budget, and never waiting for a busy node."""
 
+import json
 import random
 import threading
 import time
@@ -8,11 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from seatrial import evidence, waiting
+from seatrial import blame, evidence, waiting
 from seatrial.allocator import Need, Pool, Reservation
-from seatrial.errors import Blocked, DidNotStart, Failed, NotAllowed, Trouble, Unreachable
+from seatrial.errors import Blocked, CannotRun, DidNotStart, Failed, Trouble, Unreachable
 from seatrial.launcher import Launcher, Node, Output
 from seatrial.nodenames import same_host
+from seatrial.records import Cause, Fault, NodeResult
 from seatrial.run import Run
 from seatrial.text import duration, plural
 from seatrial.workload import RankResult, Workload
@@ -28,6 +30,16 @@ OVER_BUDGET = "beyond gpu_budget"
 SHARED = "shared out in slices"
 WITHHELD = "taken out of use"
 HOPELESS = 8  # failures without one success, after which the cause is not a node's
+LAST_PASSED = "last-passed.json"  # in the run's folder: for each check, when each node last passed it
+
+_GAPS: dict[Cause, str] = {"no_access": REFUSED, "not_sampled": NOT_SAMPLED, "not_reached": NOT_REACHED}
+_CAUSES: dict[str, Cause] = {gap: cause for cause, gap in _GAPS.items()}
+_CAUSES |= {BUSY: "busy", "reserved": "reserved", "asleep": "asleep"}
+
+
+def cause_of_gap(gap: str) -> Cause:
+    """The standing's cause for one of this module's words for a gap."""
+    return _CAUSES.get(gap, "not_reached")
 
 
 def time_limit(run: Run) -> float:
@@ -47,12 +59,21 @@ class Stop(Generic[T]):
     why: str = ""
     trouble: Trouble | None = None
 
+    def without_result(self) -> NodeResult:
+        """The row of a node on which the work did not run."""
+        name = self.node.name
+        if self.node.unusable:
+            return self.node.as_listed()
+        if self.failure:
+            return NodeResult(name, "failed", self.failure, faults=[Fault(name, "work", self.failure)], cause="faulty")
+        return NodeResult(name, "unproven", self.why or self.gap, cause=cause_of_gap(self.gap))
+
 
 class Sweep(Generic[T]):
     """`work(node, gpus)` on each node, with all its free GPUs or with `exactly` so many.
 
     A `patient` sweep that finds every node busy waits, once, for any of them. A `whole` one tries every usable node,
-    whatever `gpus.sample` and `gpus.sweep_time` say.
+    whatever `gpus.sample` and `gpus.sweep_time` say, and so does every sweep under `--nodes`.
     """
 
     def __init__(
@@ -66,7 +87,7 @@ class Sweep(Generic[T]):
         whole: bool = False,
     ) -> None:
         self._run, self._pool, self._work = run, route, work
-        self._exactly, self._patient, self._whole = exactly, patient, whole
+        self._exactly, self._patient, self._whole = exactly, patient, whole or bool(run.profile.only_nodes)
         self._settings = run.profile.gpus
         self._limit = time_limit(run)
         self._deadline = time.monotonic() + self._limit
@@ -76,26 +97,31 @@ class Sweep(Generic[T]):
 
     def over(self, nodes: Sequence[Node]) -> list[Stop[T]]:
         """A stop for each of `nodes`, in their order. Nodes whose GPUs were busy get a second look at the end."""
-        stops = [Stop[T](node, gap=CORDONED if node.unusable else BUSY, why=node.unusable) for node in nodes]
+        stops = [Stop[T](node, gap=_first_gap(node), why=node.unusable) for node in nodes]
         with evidence.step(f"Sweep {plural(len(nodes), 'node')}") as step:
             self._visit_all([stop for stop in stops if not stop.node.unusable])
             step.detail = f"visited {plural(self._successes, 'node')}"
+        for stop in stops:
+            if stop.trouble:
+                self._blame(stop, stop.trouble)
         return stops
 
     def _visit_all(self, usable: list[Stop[T]]) -> None:
         free = self._pool.free_gpus()
         chosen = self._choose(usable, free)
         self._round(chosen, free)
-        busy = [stop for stop in chosen if stop.gap == BUSY and not (stop.given or stop.why or stop.failure)]
+        busy = [stop for stop in chosen if stop.gap == BUSY and not (stop.given or stop.why or stop.trouble)]
         if busy and (len(busy) < len(chosen) or (self._patient and self._wait_for_room())):
             self._round(busy, self._pool.free_gpus())
 
     def _choose(self, usable: list[Stop[T]], free: Mapping[str, int]) -> list[Stop[T]]:
-        """In another order in each run, so that samples and sweeps cut short cover the fleet over time."""
+        """Longest without proof first, so that samples and sweeps cut short cover the fleet over time."""
         if self._whole:
             return usable
         random.Random(self._run.id).shuffle(usable)
-        usable.sort(key=lambda stop: not free.get(stop.node.name))
+        path = self._run.folder.path / LAST_PASSED
+        passed = json.loads(path.read_bytes()).get(evidence.current().id, {}) if path.exists() else {}
+        usable.sort(key=lambda stop: (not free.get(stop.node.name), passed.get(stop.node.name, 0)))
         count = self._settings.sample or len(usable)
         for stop in usable[count:]:
             stop.gap = NOT_SAMPLED
@@ -149,21 +175,25 @@ class Sweep(Generic[T]):
 
     @contextmanager
     def _settling(self, stop: Stop[T]) -> Iterator[None]:
-        """Whose fault it is if the block raises: the node's, the site's, other people's or the whole system's."""
+        """Keep what the block raises. Whose fault it is can be told only when the node's peers have been tried."""
         try:
             yield
-        except Blocked as error:
-            stop.gap, stop.why = REFUSED if isinstance(error, NotAllowed) else BUSY, error.reason
-            stop.trouble = error
         except Unreachable as error:
             self._lost = error
-        except Failed as error:
-            stop.failure, stop.trouble = error.reason, error
+        except (Blocked, Failed) as error:
+            stop.trouble = error
             with self._room:
-                self._failures += 1
+                self._failures += isinstance(error, Failed | CannotRun)
         else:
             with self._room:
                 self._successes += 1
+
+    def _blame(self, stop: Stop[T], trouble: Trouble) -> None:
+        cause = blame.cause_of(trouble, peers_ran=self._successes > 0)
+        if cause == "faulty":
+            stop.failure = trouble.reason
+        else:
+            stop.gap, stop.why = _GAPS.get(cause, cause), trouble.reason
 
     def _may_start(self, stops: Sequence[Stop[T]]) -> bool:
         if why := self._reason_to_stop():
@@ -194,6 +224,12 @@ class Sweep(Generic[T]):
             with self._room:
                 self._held -= gpus
                 self._room.notify_all()
+
+
+def _first_gap(node: Node) -> str:
+    if not node.unusable:
+        return BUSY
+    return _GAPS.get(node.cause, node.cause) or ("unavailable" if node.broken else CORDONED)
 
 
 class WorkloadSweep(Sweep[RankResult]):

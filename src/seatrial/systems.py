@@ -3,13 +3,14 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from seatrial import registry
 from seatrial.errors import BadInput, NotApplicable
-from seatrial.launcher import Launcher
+from seatrial.launcher import Launcher, Node
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
 from seatrial.registry import TITLES as TITLES
@@ -90,6 +91,15 @@ class System(ABC):
     def launcher(self) -> Launcher:
         """A new launcher for one check's workloads. Contacts nothing."""
         raise NotApplicable(f"{self.name} cannot run a Workload")
+
+    def nodes_in_scope(self) -> list[Node]:
+        """The nodes that a run judges, whatever their state. By default, all that its launcher lists."""
+        try:
+            launcher = self.launcher()
+        except NotApplicable:
+            return []
+        with closing(launcher):
+            return launcher.nodes() if launcher.gpu_pool == self.name else []
 
     def images(self) -> list[str]:
         """For `plan`: every container image that a run would use. Contacts nothing."""

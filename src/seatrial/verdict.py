@@ -14,7 +14,7 @@ from pydantic_core import SchemaValidator
 from seatrial import reading
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
-from seatrial.records import SCHEMA, CheckRecord, Outcome, RunRecord, Verdict
+from seatrial.records import SCHEMA, CheckRecord, NodeRecord, Outcome, RunRecord, Verdict
 from seatrial.text import printable
 
 EXIT_CODES: dict[Verdict, int] = {"accepted": 0, "rejected": 1, "inconclusive": 2}
@@ -28,13 +28,21 @@ class Newer(BadInput):
     """The file is from a later release, in a format that this one does not read."""
 
 
-def decide(checks: Sequence[CheckRecord], *, whole: bool = True) -> Verdict:
-    """The verdict on `checks`. A run that is not `whole` (stopped, or with objects left) is never accepted."""
+def decide(
+    checks: Sequence[CheckRecord], *, whole: bool = True, nodes: Sequence[NodeRecord] = (), named: bool = False
+) -> Verdict:
+    """The verdict on `checks` and `nodes`. A run that is not `whole` (stopped, or with objects left) is never accepted.
+
+    Where the nodes were `named` with `--nodes`, each of them must have passed.
+    """
     outcomes = {check.outcome for check in checks}
-    if "failed" in outcomes:
+    if "failed" in outcomes or any(node.rejects for node in nodes):
         return "rejected"
     proven = any(check.outcome == "passed" and not check.is_preflight for check in checks)
-    return "accepted" if whole and proven and "blocked" not in outcomes else "inconclusive"
+    doubt = "blocked" in outcomes or any(node.leaves_doubt for node in nodes)
+    if named:
+        doubt |= {node.standing for node in nodes} != {"passed"}
+    return "accepted" if whole and proven and not doubt else "inconclusive"
 
 
 def headline(run: RunRecord) -> str:

@@ -51,10 +51,8 @@ def test_output_and_exit_code_come_back(lsf: Lsf) -> None:
     )
 
 
+@pytest.mark.nodes
 @pytest.mark.creates("1 job on each open host", "1 work folder")
 def test_jobs_reach_each_host(lsf: Lsf) -> None:
     """Every open host runs a job that is sent to it by name, and sees the work folder."""
-    sweep = lsf.reach_each_host()
-
-    assert not sweep.failed, sweep.failures
-    sweep.require_complete()
+    lsf.reach_each_host().require_proof()

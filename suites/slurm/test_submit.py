@@ -56,13 +56,11 @@ def test_job_runs_in_the_partition_that_it_names(slurm: Slurm) -> None:
         assert ran_in == partition, f"{outcome.job} was sent to partition {partition} and ran in {ran_in}"
 
 
+@pytest.mark.nodes
 @pytest.mark.creates("1 job on each usable node", "1 work folder")
 def test_jobs_reach_each_node(slurm: Slurm) -> None:
     """Every usable node runs a job that is sent to it by name, and sees the work folder.
 
     Slurm goes on showing a node as idle for minutes after its daemon has died.
     """
-    sweep = slurm.reach_each_node()
-
-    assert not sweep.failed, sweep.failures
-    sweep.require_complete()
+    slurm.reach_each_node().require_proof()

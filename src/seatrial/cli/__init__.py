@@ -52,6 +52,12 @@ def add_site_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a profile key")
 
 
+def add_nodes_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--nodes", action="append", default=[], metavar="NODES", help="only these nodes, such as 'gpu-[17-32],viz-*'"
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a cluster's text must not break an ASCII terminal

@@ -1,32 +1,36 @@
 """`seatrial doctor`: is this site ready to be checked? Creates nothing."""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.text import Text
 
-from seatrial import cleanup, waiting
-from seatrial.cli import add_site_options
+from seatrial import cleanup, scope, standings, waiting
+from seatrial.cli import add_nodes_option, add_site_options
 from seatrial.cli.connecting import visited
-from seatrial.errors import Trouble
+from seatrial.errors import Blocked, Trouble
 from seatrial.fleet import site as gpus
 from seatrial.profile import Profile
+from seatrial.records import CheckRecord
 from seatrial.reports.terminal import console
 from seatrial.sites import Site
 from seatrial.systems import TITLES, Finding, Systems
-from seatrial.text import plural, printable
+from seatrial.text import listing, plural, printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_site_options(parser)
+    add_nodes_option(parser)
     parser.epilog = "Exits 0 if a run can go ahead, 1 if there is a problem, 4 if the profile is wrong."
 
 
 def main(args: argparse.Namespace) -> int:
-    with visited(Site.choose(args.site, args.set)) as systems:
+    with visited(Site.choose(args.site, args.set, nodes=getattr(args, "nodes", ()))) as systems:
         profile = systems.run.profile
+        scope.require_named_nodes(systems, profile.systems)
         examined = waiting.side_by_side(lambda name: list(_examine(systems, name)), profile.systems)
     sections = {"Profile": list(_examine_profile(profile))}
     sections |= {TITLES[name]: findings for name, findings in zip(profile.systems, examined, strict=True)}
@@ -51,7 +55,7 @@ def _examine_profile(profile: Profile) -> Iterator[Finding]:
     for waiver in profile.waivers:
         if waiver.expired:
             yield Finding(
-                "warning", f"the waiver for {waiver.check} expired on {waiver.expires}", "Renew or remove it."
+                "warning", f"the waiver for {waiver.subject} expired on {waiver.expires}", "Renew or remove it."
             )
 
 
@@ -61,8 +65,30 @@ def _examine(systems: Systems, name: str) -> Iterator[Finding]:
         about = [info.version, *(f"{key}: {fact}" for key, fact in info.facts.items())]
         yield Finding("ok", "; ".join(filter(None, ["reached, and our credentials are accepted", *about])))
         yield from systems[name].examine()
+        yield from _examine_nodes(systems, name)
         yield from gpus.examine(systems, name)
         if litter := [thing for thing in systems[name].leftovers() if cleanup.judge(thing)[0]]:
             yield Finding("warning", f"earlier runs left {plural(len(litter), 'object')}", "Run `seatrial clean`.")
     except Trouble as trouble:
         yield Finding("problem", trouble.reason, trouble.hint or f"Check the profile's {name} section, and the system.")
+
+
+def _examine_nodes(systems: Systems, name: str) -> Iterator[Finding]:
+    """The standings that the scheduler's own list would give, by the rules of a run."""
+    profile = systems.run.profile
+    try:
+        rows = [node.as_listed() for node in scope.nodes_of(systems, name)]
+    except Blocked:
+        return  # a missing permission, which the system's own findings name
+    groups = defaultdict(list)
+    for node in standings.of_nodes([CheckRecord("", name, nodes=rows)], {}, profile):
+        if node.cause != "not_selected":
+            holds_back = node.rejects or node.leaves_doubt or bool(profile.only_nodes)
+            groups[node.cause, holds_back].append(f"{node.name}: {'; '.join(filter(None, [node.reason, node.excuse]))}")
+    for (cause, holds_back), nodes in groups.items():
+        text = f"{len(nodes):,} of {plural(len(rows), 'node')} {cause.replace('_', ' ')}: {listing(nodes, 4, '; ')}"
+        if holds_back:
+            allow = "" if profile.only_nodes else f" Or use a waiver, max_unavailable or {name}.ignore_nodes."
+            yield Finding("problem", text, f"A run is not accepted until they take our work.{allow}")
+        else:
+            yield Finding("warning", text, "They will not be tested.")

@@ -29,6 +29,7 @@ class Plan:
     largest_check: int
     peak_gpus: int
     images: list[str]
+    nodes: str = ""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    site = Site.choose(args.site, args.set)
+    site = Site.choose(args.site, args.set, nodes=getattr(args, "nodes", ()))
     items = collect(pytest_arguments(args))
     with visited(site, {describe(item).system for item in items} & set(TITLES)) as systems:
         plan = _plan(items, systems)
@@ -69,6 +70,7 @@ def _plan(items: list[pytest.Item], systems: Systems) -> Plan:
         largest_check=max((record.gpus for record in running), default=0),
         peak_gpus=profile.gpu_budget if sweeps else min(profile.gpu_budget, sum(record.gpus for record in running)),
         images=sorted(set(map(printable, images))),
+        nodes=profile.only_nodes,
     )
 
 
@@ -82,5 +84,7 @@ def _print(plan: Plan) -> None:
     for reason in dict.fromkeys(reasons):
         print(f"    {plural(reasons.count(reason), 'check')}: {reason}")
     print(f"\n{plural(len(plan.checks), 'check')} would run on {plan.site}.")
+    if plan.nodes:
+        print(f"Nodes: only {plan.nodes}. Checks that cannot be confined to them are left out.")
     print(f"Peak GPUs: {plan.peak_gpus} over all workers and sweeps; the largest check needs {plan.largest_check}.")
     print("Images:" + ("".join(f"\n    {image}" for image in plan.images) or " none"))

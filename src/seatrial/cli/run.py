@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import pytest
 
-from seatrial.cli import add_site_options
+from seatrial.cli import add_nodes_option, add_site_options
 from seatrial.errors import BadInput
 from seatrial.fixtures import starting
 from seatrial.fixtures.suites import SUITES
@@ -33,6 +33,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--also", action="append", default=[], metavar="PATH", help="a site's own checks, to run beside the suite"
     )
+    add_nodes_option(parser)
     parser.set_defaults(pytest_arguments=[])
     parser.epilog = "Other arguments go to pytest: -m gpu, -k gang, -n 4, a check's id, a system's name, a path."
 
@@ -78,6 +79,7 @@ def pytest_arguments(args: argparse.Namespace) -> list[str]:
         "-Wignore:Module already imported",  # seatrial itself, whose own assertions need no rewriting
         f"--site={site}",
         *(f"--set={setting}" for setting in args.set),
+        *(f"--nodes={nodes}" for nodes in getattr(args, "nodes", ())),
         "--seatrial-suite",
         *(f"--seatrial-also={path}" for path in also),
         str(SUITES),

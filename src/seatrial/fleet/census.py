@@ -14,7 +14,7 @@ from seatrial.fleet.nvidia_smi import Unreadable, read_all
 from seatrial.fleet.route import Reader, Route
 from seatrial.launcher import Node
 from seatrial.run import Run
-from seatrial.sweep import CORDONED, HOPELESS, NOT_SAMPLED, SHARED, Stop, Sweep, time_limit
+from seatrial.sweep import HOPELESS, NOT_SAMPLED, SHARED, Stop, Sweep, time_limit
 from seatrial.text import listing, printable
 
 GRACE = 10  # seconds for a script to report that one of its commands ran out of time
@@ -52,6 +52,7 @@ class Visit:
     why: str = ""
     sight: Sight | None = None
     computation: Computation | None = None
+    hint: str = ""
 
     @property
     def gpus(self) -> list[Gpu]:
@@ -164,10 +165,11 @@ class Census:
 
 def _visit_of(stop: Stop[tuple[Sight, Computation]]) -> Visit:
     sight, computation = stop.result or (None, None)
-    return Visit(stop.node, stop.given, printable(stop.failure), stop.gap, printable(stop.why), sight, computation)
+    failure, why, hint = map(printable, (stop.failure, stop.why, stop.trouble.hint if stop.trouble else ""))
+    return Visit(stop.node, stop.given, failure, stop.gap, why, sight, computation, hint)
 
 
 def _is_worth_reading(visit: Visit) -> bool:
-    if visit.gap in (CORDONED, NOT_SAMPLED) or visit.reading_faults:
+    if visit.node.unusable or visit.gap == NOT_SAMPLED or visit.reading_faults:
         return False
     return not (visit.sight and visit.sight.whole) and (visit.given < visit.node.gpus or visit.node.shared)

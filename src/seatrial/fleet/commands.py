@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from seatrial import evidence, scripts
 from seatrial.errors import Failed
 from seatrial.fleet.census import GRACE
-from seatrial.fleet.findings import FaultText, Row
+from seatrial.fleet.findings import NOT_NEEDED, FaultText, Row
 from seatrial.fleet.route import Route
 from seatrial.launcher import Node
 from seatrial.profile.gpus import SiteCommand
@@ -32,11 +32,11 @@ def run_everywhere(run: Run, route: Route, nodes: Sequence[Node], command: SiteC
     rows, numbers = [], []
     for stop in Sweep(run, route, work, exactly=command.gpus).over(nodes):
         number, fault = stop.result or (None, stop.failure)
-        row = Row(stop.node, stop.given, stop.gap, stop.why)
+        row = Row(stop.node, stop.given, stop.gap, stop.why, hint=stop.trouble.hint if stop.trouble else "")
         if fault:
             row.faults.append(FaultText.of(stop.node.name, "work" if stop.failure else "command", fault))
         if stop.given and command.gpus:
-            row.gap = "more than the command takes"
+            row.gap = NOT_NEEDED
         if number is not None:
             numbers.append(number)
             evidence.sample(command.name, number, command.unit, node=stop.node.name)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from seatrial import evidence
 from seatrial.errors import Blocked, Failed
 from seatrial.launcher import Launcher, Node
-from seatrial.records import Fault, NodeResult
+from seatrial.records import NodeResult
 from seatrial.run import Run
 from seatrial.sweep import Stop, WorkloadSweep
 from seatrial.text import listing, plural
@@ -25,17 +25,14 @@ def run_everywhere(run: Run, launcher: Launcher, nodes: Sequence[Node], workload
     gaps = "".join(f"; {gap}: {listing(names)}" for gap, names in sorted(missed.items()))
     account = f"the script ran on {len(results):,} of {plural(len(stops), f'{launcher.name} node')}{gaps}"
     if not results:
-        if failed := next((stop for stop in stops if stop.failure), None):
-            raise Failed(f"{account} ({failed.node.name}: {failed.failure})")
-        raise Blocked(account + next((f" ({stop.node.name}: {stop.why})" for stop in stops if stop.why), ""))
+        example = next((f" ({s.node.name}: {s.failure or s.why})" for s in stops if s.failure or s.why), "")
+        hint = next((stop.trouble.hint for stop in stops if stop.trouble), "")
+        raise (Failed if any(stop.failure for stop in stops) else Blocked)(account + example, hint=hint)
     (evidence.caveat if missed else evidence.note)(account)
     return results
 
 
 def _row(stop: Stop[RankResult]) -> NodeResult:
-    name = stop.node.name
-    if stop.result:
-        return NodeResult(name, "passed", f"ran the script, which exited with code {stop.result.exit_code}")
-    if stop.failure:
-        return NodeResult(name, "failed", stop.failure, faults=[Fault(name, "work", stop.failure)])
-    return NodeResult(name, "unproven", stop.why or stop.gap)
+    if stop.result is None:
+        return stop.without_result()
+    return NodeResult(stop.node.name, "passed", f"ran the script, which exited with code {stop.result.exit_code}")

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from seatrial import evidence
-from seatrial.errors import Blocked, Failed
+from seatrial.errors import Blocked, Failed, NodesFailed
 from seatrial.launcher import Node
-from seatrial.records import Fault, GpuResult, NodeResult, Standing
+from seatrial.records import UNREACHED, Cause, Fault, GpuResult, NodeResult, Standing
+from seatrial.sweep import REFUSED, cause_of_gap
 from seatrial.text import listing, plural
+
+NOT_NEEDED = "more than the command takes"
 
 
 class FaultText(str):
@@ -55,26 +58,47 @@ class Row:
     faults: list[str] = field(default_factory=list)
     detail: str = ""
     gpus: list[GpuResult] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    hint: str = ""
+    """What would let the site admit our work, if it refused."""
 
     @property
     def missed(self) -> int:
         return max(0, self.node.gpus - self.covered)
 
     def result(self) -> NodeResult:
+        unseen = [GpuResult(UNREACHED, "unproven", detail=self.gap)] * min(self.missed, self.node.gpus - len(self.gpus))
+        if self.node.unusable:
+            return replace(self.node.as_listed(), gpus=unseen)
         standing: Standing = "failed" if self.faults else "passed" if self.covered else "unproven"
         gap = f"{self.missed} of {plural(self.node.gpus, 'GPU')} not covered: {self.gap}" if self.missed else ""
         why = f" ({self.why})" if self.why and self.why != self.gap else ""
         detail = "; ".join(self.faults or filter(None, [self.detail, gap and gap + why]))
-        unseen = [GpuResult("?", "unproven", detail=self.gap)] * min(self.missed, self.node.gpus - len(self.gpus))
-        return NodeResult(self.node.name, standing, detail, self.gpus + unseen, _data(self.faults))
+        faults = _data(self.faults)
+        return NodeResult(self.node.name, standing, detail, self.gpus + unseen, faults, self._cause(faults), self.facts)
+
+    def _cause(self, faults: Sequence[Fault]) -> Cause:
+        if self.faults:
+            return "unavailable" if faults and all(fault.kind == "absent" for fault in faults) else "faulty"
+        return cause_of_gap(self.gap) if self.missed and self.gap != NOT_NEEDED else ""
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a check found wrong. `account` is its reason, with what to try."""
+    """What a check found wrong. `account` is its reason, with what to try.
+
+    `shortfall` says what was not covered, where that would have blocked the check had it found no fault.
+    """
 
     faults: list[str]
     remedy: str
+    shortfall: str = ""
+
+    def require_no_faults(self) -> None:
+        """Raise `NodesFailed` if there are any."""
+        if self.faults:
+            nodes = [fault.node for fault in self.details] if len(self.details) == len(self.faults) else []
+            raise NodesFailed(self.account, nodes=nodes, shortfall=self.shortfall)
 
     @property
     def details(self) -> list[Fault]:
@@ -104,8 +128,8 @@ def coverage(rows: Sequence[Row]) -> str:
     return "; ".join([covered, *(f"{gap}: {listing(names)}" for gap, names in sorted(gaps.items()))])
 
 
-def tally(subject: str, rows: Sequence[Row], floor: float) -> None:
-    """Record the rows and their coverage.
+def tally(subject: str, rows: Sequence[Row], floor: float) -> str:
+    """Record the rows and their coverage. Returns what is too little, if a fault keeps that from being raised.
 
     Raises:
         Blocked: nothing is wrong, but no GPU was covered, or fewer than `floor` percent.
@@ -122,8 +146,15 @@ def tally(subject: str, rows: Sequence[Row], floor: float) -> None:
     except Failed:  # a cluster too busy to be covered is not a broken one
         shortfall = f"{line}; that is under the floor of {floor:g}%"
     if shortfall and not any(row.faults for row in rows):
-        example = next((f" ({row.node.name}: {row.why})" for row in rows if row.missed and row.why), "")
-        raise Blocked(
-            shortfall + example,
-            hint="Run when the cluster is less busy. With gpus.ssh or gpus.driver_pods, busy cards can still be read.",
-        )
+        refused = [row for row in rows if row.gap == REFUSED]
+        example = next((f" ({row.node.name}: {row.why})" for row in (*refused, *rows) if row.missed and row.why), "")
+        raise Blocked(shortfall + example, hint=_hint(refused, rows))
+    return shortfall
+
+
+def _hint(refused: Sequence[Row], rows: Sequence[Row]) -> str:
+    if refused:
+        return refused[0].hint or "The site refused our work; set in the profile what it asks for."
+    if all(row.node.unusable for row in rows):
+        return "To test nodes that are closed to users, name them with --nodes."
+    return "Run when the cluster is less busy. With gpus.ssh or gpus.driver_pods, busy cards can still be read."

@@ -1,11 +1,11 @@
 """The GPU nodes of one scheduler, and the questions that the checks ask about them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 
-from seatrial import evidence, registry
+from seatrial import blame, evidence, registry
 from seatrial.errors import Blocked, NotApplicable
 from seatrial.fleet import commands, each_node, inventory, isolation
 from seatrial.fleet.census import Census, Visit
@@ -37,8 +37,8 @@ class Fleet:
     Example:
         @pytest.mark.slurm
         def test_scratch_is_mounted(fleet):
-            missing = [result.node for result in fleet.on_each_node("test -d /scratch") if result.exit_code]
-            assert not missing, f"/scratch is missing on {', '.join(missing)}"
+            if missing := [result.node for result in fleet.on_each_node("test -d /scratch") if result.exit_code]:
+                raise NodesFailed(f"/scratch is missing on {', '.join(missing)}", nodes=missing)
     """
 
     def __init__(self, run: Run, route: Route, reader: Reader | None = None) -> None:
@@ -46,6 +46,7 @@ class Fleet:
         self._census = Census(run, route, reader)
         self._settings = run.profile.gpus
         self._system = route.name
+        self._hints: dict[str, str] = {}
         self._title = TITLES[route.name]
         self.how_to_confine = _CONFINEMENT.get(route.name, "Confine it, or set `gpus.confined: false`.")
 
@@ -81,7 +82,7 @@ class Fleet:
             raise NotApplicable(f"{self._title} cannot run a Workload")
         launcher, image = self._route.launcher, image or self._settings.image
         workload = Workload(script, 1, gpus, env or {}, within, purpose="each-node", image=image)
-        nodes = sorted(launcher.nodes(), key=lambda node: natural(node.name)) if all_nodes else self._with_gpus()
+        nodes = _in_order(launcher.in_scope(launcher.nodes())) if all_nodes else self._with_gpus()
         return each_node.run_everywhere(self._run, launcher, nodes, workload)
 
     def inventory(self) -> Findings:
@@ -90,7 +91,8 @@ class Fleet:
             rows = []
         else:
             rows = inventory.judge_nodes(self._system, self._visits(), self._settings)
-        rows += inventory.absent_nodes(self._system, self._listed, self._declared)
+        whole = not self._run.profile.only_nodes
+        rows += inventory.absent_nodes(self._system, self._every, self._declared, self._is_left_out, count=whole)
         remedy = "Look for Xid errors in the node's kernel log; if it is meant to differ, say so in gpus.inventory."
         return self._conclude("the GPU inventory", rows, remedy)
 
@@ -134,12 +136,15 @@ class Fleet:
                 continue
             try:
                 rows = commands.run_everywhere(self._run, self._route, nodes, command)
-                faults += self._conclude(command.name, rows, "").faults
+                found = self._conclude(command.name, rows, "")
+                faults += found.faults
+                shortfalls += [Blocked(found.shortfall)] if found.shortfall else []
             except Blocked as shortfall:
                 shortfalls.append(shortfall)
         if shortfalls and not faults:
             raise shortfalls[0]
-        return Findings(faults, "The report has the command's output.")
+        unproven = "; ".join(trouble.reason for trouble in shortfalls)
+        return Findings(faults, "The report has the command's output.", unproven)
 
     def side_by_side(self, *, gpus: Sequence[int]) -> list[isolation.WorkloadView]:
         """Workloads with so many GPUs each, all running on one node at one moment."""
@@ -154,11 +159,15 @@ class Fleet:
         return workload.uses
 
     def _conclude(self, subject: str, rows: list[Row], remedy: str) -> Findings:
-        tally(f"{subject} on {self._title}", rows, self._settings.min_coverage)
-        return Findings([fault for row in rows for fault in row.faults], remedy)
+        for row in rows:
+            row.hint = row.hint or self._hints.get(row.node.name, "")
+        shortfall = tally(f"{subject} on {self._title}", rows, self._settings.min_coverage)
+        found = Findings([fault for row in rows for fault in row.faults], remedy, shortfall)
+        return replace(found, remedy=blame.remedy(found.details, remedy))
 
     def _visits(self) -> list[Visit]:
         visits = self._census.visits(self._nodes())
+        self._hints = {visit.node.name: visit.hint for visit in visits}
         if any("stand-in" in gpu.model for visit in visits for gpu in visit.gpus):
             evidence.caveat(_STAND_INS)
         return visits
@@ -173,15 +182,25 @@ class Fleet:
 
     def _with_gpus(self) -> list[Node]:
         if not self._listed:
+            if self._run.profile.only_nodes:
+                raise NotApplicable(f"--nodes names no GPU node of {self._title}")
             if self._declared or self._system == "kubernetes":
                 raise Blocked(f"{self._title} lists no node with GPUs")
             raise NotApplicable(f"{self._title} has no GPUs, and gpus.inventory declares none")
         return self._listed
 
     @cached_property
-    def _listed(self) -> list[Node]:
+    def _every(self) -> list[Node]:
         stored = self._run.once(f"gpu-nodes-{self._system}", lambda: list(map(asdict, self._route.nodes())))
-        return sorted((Node(**node) for node in stored), key=lambda node: natural(node.name))
+        return _in_order(Node(**node) for node in stored)
+
+    @cached_property
+    def _listed(self) -> list[Node]:
+        """The GPU nodes in scope."""
+        return [node for node in self._every if not self._is_left_out(node.name)]
+
+    def _is_left_out(self, node: str) -> bool:
+        return self._run.profile.leaves_out(self._system, node)
 
     @property
     def _simulated(self) -> bool:
@@ -200,6 +219,10 @@ class Fleet:
             if self._settings.python:
                 raise Blocked(reason, hint="Correct gpus.python.")
             raise NotApplicable(f"{reason}; set gpus.{'image' if self._system == 'kubernetes' else 'python'}")
+
+
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: natural(node.name))
 
 
 def _health_row(visit: Visit) -> Row:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from seatrial import evidence
@@ -11,6 +11,7 @@ from seatrial.fleet.findings import FaultText, Row
 from seatrial.launcher import Node
 from seatrial.profile.gpus import GpusSection, NodeGroup
 from seatrial.records import GpuResult
+from seatrial.registry import TITLES
 from seatrial.text import listing, plural
 
 T = TypeVar("T", int, str)
@@ -29,28 +30,39 @@ def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection) -> 
         if not visit.node.unusable:
             members[key].append(visit)
     peers = {key: _Peers(alike if key[0] else []) for key, alike in members.items()}
+    everyone = _Peers([visit for visit in visits if visit.node.gpus])  # for a node that shows no card to know it by
 
     undeclared = Counter(model for model, group in zip(models, groups, strict=True) if model and not group.model)
     if len(undeclared) > 1:
         mix = listing(f"{model} in {plural(count, 'node')}" for model, count in undeclared.most_common())
         evidence.caveat(f"The {system} nodes have different GPUs, and gpus.inventory does not say which: {mix}")
     return [
-        Row(visit.node, gap=visit.gap, why=visit.why) if visit.node.unusable else _row(visit, group, peers[key])
+        _unusable_row(visit) if visit.node.unusable else _row(visit, group, peers[key] if visit.node.gpus else everyone)
         for visit, group, key in zip(visits, groups, keys, strict=True)
     ]
 
 
-def absent_nodes(system: str, nodes: Sequence[Node], groups: Sequence[NodeGroup]) -> list[Row]:
-    """A row for each node that `groups` name or count, and that the scheduler does not list with GPUs."""
+def absent_nodes(
+    system: str,
+    nodes: Sequence[Node],
+    groups: Sequence[NodeGroup],
+    left_out: Callable[[str], bool] = lambda _: False,
+    *,
+    count: bool = True,
+) -> list[Row]:
+    """A row for each node that `groups` name or `count`, and that the scheduler does not list with GPUs.
+
+    Nodes that are `left_out` are not missed, and count as there.
+    """
     known = {node.name for node in nodes}
     rows = []
     for group in groups:
         named = [name for name in group.nodes if name not in known and not re.search(r"[*?[]", name)]
-        for name in named:
-            fault = FaultText.saying(name, "absent", f"is declared, and {system} offers no GPU on such a node")
+        for name in (name for name in named if not left_out(name)):
+            fault = FaultText.saying(name, "absent", f"is declared, but {TITLES[system]} does not list it with GPUs")
             rows.append(Row(Node(name, group.count or 0), faults=[fault]))
         found, least = sum(group.covers(system, name) for name in known), group.node_count or 1
-        if found + len(named) < least:
+        if count and found + len(named) < least:
             label = ", ".join(group.nodes)
             text = f"{system} has {found} of the {plural(least, 'GPU node')} declared as {label}"
             fault = FaultText.of(label, "absent", text, sentence=text)
@@ -93,7 +105,7 @@ class _Peers:
         """Nodes that share a count well below the usual one were built so, as was one of two with half the other's."""
         usual = _usual(self.counts) or 0
         divides = node.gpus > 0 and usual % node.gpus == 0
-        if self.counts[node.gpus] > 1:
+        if self.counts[node.gpus] > 1 and node.gpus:
             is_a_build = divides or usual - node.gpus > 1
         else:
             is_a_build = divides and self.counts[usual] == 1
@@ -103,6 +115,11 @@ class _Peers:
 def _usual(counter: Counter[T]) -> T | None:
     """The commonest value; of equally common ones, the greatest."""
     return max(counter, key=lambda value: (counter[value], value), default=None)
+
+
+def _unusable_row(visit: Visit) -> Row:
+    faults: list[str] = [FaultText.of(f.node, f.kind, f.text) for f in visit.node.as_listed().faults]
+    return Row(visit.node, gap=visit.gap, why=visit.why, faults=faults)
 
 
 def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
@@ -131,7 +148,9 @@ def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str
     if count is None:
         return
     expected = group.count or (count if visit.is_sliced else peers.count_for(node))
-    if count > expected:
+    if not expected and not visit.is_sliced:
+        yield "offers no GPU, and the scheduler lists it as a GPU node"
+    elif count > expected:
         yield f"has {plural(count, 'GPU')}, and the profile declares {expected}"
     elif count < expected:
         causes = [

@@ -56,8 +56,5 @@ def _reserve(run: Run, route: Route, nodes: Sequence[Node], gpus: int) -> str:
     fitting = [node for node in nodes if node.gpus >= gpus and not node.shared]
     if not fitting:
         raise NotApplicable(f"no node has {plural(gpus, 'whole GPU')} to give out")
-    pin = None
-    if any(node.shared for node in nodes):
-        free = route.free_gpus()
-        pin = max((node.name for node in fitting), key=lambda name: free.get(name, -1))
-    return next(iter(run.gpus.reserve(route, Need(gpus, per_node=gpus, node=pin)).nodes))
+    among = tuple(node.name for node in fitting) if len(fitting) < len(nodes) or run.profile.only_nodes else ()
+    return next(iter(run.gpus.reserve(route, Need(gpus, per_node=gpus, among=among)).nodes))

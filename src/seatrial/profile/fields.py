@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from seatrial import redaction, secret_rules
+from seatrial import nodenames, redaction, secret_rules
 from seatrial.errors import BadInput, Unreachable
 from seatrial.profile.document import Text
 from seatrial.reading import read_bytes
@@ -87,6 +87,17 @@ def _secret(value: SecretStr) -> SecretStr:
     return SecretStr(value.get_secret_value().strip())
 
 
+def _host_list(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        value = ",".join(value)
+    if not isinstance(value, str):
+        return value
+    text = re.sub(r"[\s,]+", ",", value).strip(",")
+    if not nodenames.expand(text):
+        raise ValueError("expected nodes such as gpu-[17-32],viz-*, and it is empty")
+    return text
+
+
 def typed(value: Any) -> Any:
     """Plain data, in which unquoted numbers, `true` and `false` have their types."""
     if isinstance(value, dict):
@@ -136,6 +147,11 @@ HttpUrl = Annotated[str, address("http", "https", example="http://host.example:8
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 Word = Annotated[str, Field(min_length=1)]
 
+HostList = Annotated[
+    str, BeforeValidator(_host_list), WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+]
+"""Nodes as Slurm writes them, such as `gpu-[17-32],viz-*`, or a list of such. `nodenames.matches` reads it."""
+
 FreeForm = Annotated[dict[str, Any], BeforeValidator(typed)]
 """A mapping handed on as JSON, in which unquoted numbers, `true` and `false` keep their types."""
 
@@ -175,6 +191,10 @@ class SystemSection(Section):
 
     simulated_gpus: bool = False
     """Its GPUs are not real. Every report says so."""
+
+    def ignores(self, node: str) -> bool:
+        """Whether the section takes this node out of a run's scope."""
+        return False
 
 
 class TokenSection(SystemSection):

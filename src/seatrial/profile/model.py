@@ -1,14 +1,16 @@
 """The top level of a profile."""
 
+import re
 from datetime import date
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, create_model, model_validator
 
-from seatrial import registry
-from seatrial.profile.fields import Duration, Section, SystemSection, Word
+from seatrial import nodenames, registry
+from seatrial.profile.fields import Duration, HostList, Section, SystemSection, Word
 from seatrial.profile.gpus import GpusSection
 from seatrial.profile.kai import KaiSection
 from seatrial.profile.kubernetes import KubernetesSection
@@ -17,6 +19,16 @@ from seatrial.profile.queue import QueueSection
 from seatrial.profile.ray import RaySection
 from seatrial.profile.slurm import SlurmSection
 from seatrial.registry import TITLES
+
+
+def _count_or_share(value: object) -> str:
+    text = str(value).replace(" ", "")
+    if not re.fullmatch(r"[0-9]{1,9}|(100|[0-9]{1,2}(\.[0-9]{1,6})?)%", text):
+        raise ValueError("expected a number of nodes such as 2, or a share such as 1.5%")
+    return text
+
+
+CountOrShare = Annotated[str, BeforeValidator(_count_or_share), WithJsonSchema({"type": ["integer", "string"]})]
 
 
 class Timeouts(Section):
@@ -61,8 +73,8 @@ class Timeouts(Section):
 class Waiver(Section):
     """Accepts a known problem until a date."""
 
-    check: Word
-    """A check id, or a pattern with `*` and `?`, such as `lsf/test_gpu.py::*`."""
+    check: str = ""
+    """A check id, or a pattern with `*` and `?`, such as `lsf/test_gpu.py::*`. Not needed with `nodes`."""
 
     reason: Word
     """Why this is acceptable. Reports show it."""
@@ -73,12 +85,35 @@ class Waiver(Section):
     covers: list[Literal["failed", "blocked"]] = Field(default=["failed"], min_length=1)
     """The outcomes that it waives. Give `[blocked]` for a check that a busy cluster often blocks."""
 
+    nodes: HostList = ""
+    """The nodes that it covers, and no others, such as `gpu-[17-18]`. With `check`, only what that check finds."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> "Waiver":
+        if not (self.check or self.nodes):
+            raise ValueError("give the check or the nodes that it covers")
+        return self
+
+    @property
+    def subject(self) -> str:
+        return " on ".join(filter(None, (self.check, self.nodes)))
+
     @property
     def expired(self) -> bool:
         return self.expires < date.today()
 
     def matches(self, check_id: str) -> bool:
-        return check_id == self.check or fnmatchcase(check_id, self.check)
+        """Whether it covers the check as a whole. A waiver of nodes never does."""
+        return not self.nodes and self._names(check_id)
+
+    def covers_node(self, check_id: str, node: str, standing: str) -> bool:
+        """Whether it covers a node to which that check gave that standing."""
+        if self.nodes:
+            return nodenames.matches(self.nodes, node) and (not self.check or self._names(check_id))
+        return self._names(check_id) and ("failed" if standing == "failed" else "blocked") in self.covers
+
+    def _names(self, check_id: str) -> bool:
+        return bool(check_id) and (check_id == self.check or fnmatchcase(check_id, self.check))
 
 
 class Profile(Section):
@@ -120,6 +155,12 @@ class Profile(Section):
     gpus: GpusSection = GpusSection()
     """What to expect of the GPU hardware, whichever scheduler reaches it."""
 
+    max_unavailable: CountOrShare = "0"
+    """How many nodes of each system may be down or closed without holding back the verdict: `2`, or `1%`."""
+
+    only_nodes: HostList = ""
+    """Test these nodes, all of them and no others. `--nodes` sets it."""
+
     @model_validator(mode="before")
     @classmethod
     def _false_drops_a_system(cls, data: Any) -> Any:
@@ -148,6 +189,18 @@ class Profile(Section):
         """The section of the system of that name, or None if the profile does not declare the system."""
         section: SystemSection | None = getattr(self, system, None) if system in TITLES else getattr(self, system)
         return section
+
+    def leaves_out(self, system: str, node: str) -> bool:
+        """Whether `--nodes` does not name the node or, without `--nodes`, the system's `ignore_nodes` does."""
+        if self.only_nodes:
+            return not nodenames.matches(self.only_nodes, node)
+        section = self.section(system) if system in TITLES else None
+        return bool(section and section.ignores(node))
+
+    def most_unavailable(self, nodes: int) -> int:
+        """`max_unavailable` for a system of so many nodes. A share is rounded down."""
+        amount, percent, _ = self.max_unavailable.partition("%")
+        return int(Decimal(amount) * nodes / 100) if percent else int(amount)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Profiles travel to pytest's workers, and the class that `full_model` makes has no name to be imported by.

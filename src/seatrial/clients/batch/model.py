@@ -14,6 +14,8 @@ Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "un
 class OutOfReach(NotAllowed):
     """A job was sent to a node that the profile's queue or partition does not use."""
 
+    by_design = True
+
 
 def gpus_of(name: str) -> int:
     """How many GPUs on each node the job of this name asked for. A listing need not say, so the name does."""

@@ -1,13 +1,12 @@
 """Sends a job to each node by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from seatrial import evidence
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.launcher import BatchLauncher
-from seatrial.clients.batch.model import OutOfReach
-from seatrial.errors import Blocked
-from seatrial.records import Fault, NodeResult
+from seatrial.errors import Blocked, NodesFailed
+from seatrial.records import NodeResult
 from seatrial.sweep import Stop, WorkloadSweep
 from seatrial.text import listing, plural
 from seatrial.workload import RankResult, Workload
@@ -27,6 +26,14 @@ class Reach:
         """The nodes that failed, in words; empty if none did."""
         return _spell(self.failed)
 
+    def require_proof(self) -> None:
+        """Raise `NodesFailed` if any node failed, or `Blocked` if none was reached. Busy nodes stand as unproven."""
+        shortfall = "" if self.reached else f"no node ran our job: {_spell(self.busy | self.closed) or 'none is open'}"
+        if self.failed:
+            raise NodesFailed(self.failures, nodes=self.failed, shortfall=shortfall)
+        if shortfall:
+            raise Blocked(shortfall, hint="Run when the nodes are less busy, or raise node_patience." * bool(self.busy))
+
     def require_complete(self) -> None:
         """Raise `Blocked` if a node was too busy to be tried, or none was open."""
         if self.busy:
@@ -44,10 +51,11 @@ def reach_each_node(jobs: Jobs) -> Reach:
     launcher = BatchLauncher(jobs.system, jobs)
     sweep = WorkloadSweep(jobs.system.run, launcher, Workload("uname -n", purpose="reach"), whole=True)
     reach = Reach([], {}, {}, {})
-    for stop in sweep.over(launcher.nodes()):
+    for stop in sweep.over(launcher.in_scope(launcher.nodes())):
         evidence.node(_judge(reach, stop))
-    if reach.closed:
-        evidence.caveat(f"no job was sent to {_spell(reach.closed)}")
+    for gap, nodes in (("no job was sent to", reach.closed), ("no job ran on", reach.busy)):
+        if nodes:
+            evidence.caveat(f"{gap} {_spell(nodes)}")
     return reach
 
 
@@ -56,12 +64,11 @@ def _judge(reach: Reach, stop: Stop[RankResult]) -> NodeResult:
     if stop.result and stop.result.ok:
         reach.reached.append(name)
         return NodeResult(name, "passed", f"ran a job; uname -n says {stop.result.stdout.strip()}")
-    why = f"it is {stop.why}" if stop.node.unusable else stop.failure or stop.why or str(stop.result)
-    if stop.result or stop.failure or stop.node.broken:
-        reach.failed[name] = why
-        return NodeResult(name, "failed", why, faults=[Fault(name, "down" if stop.node.broken else "work", why)])
-    (reach.closed if stop.node.unusable or isinstance(stop.trouble, OutOfReach) else reach.busy)[name] = why
-    return NodeResult(name, "unproven", why)
+    row = (replace(stop, failure=str(stop.result)) if stop.result else stop).without_result()
+    closed = stop.node.unusable or row.cause == "reserved"
+    group = reach.failed if row.standing == "failed" else reach.closed if closed else reach.busy
+    group[name] = f"it is {row.detail}" if stop.node.unusable else row.detail
+    return row
 
 
 def _spell(nodes: dict[str, str]) -> str:
