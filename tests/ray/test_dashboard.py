@@ -9,7 +9,7 @@ import pytest
 from seatrial import naming
 from seatrial.clients.ray.findings import GpuView, RollCall
 from seatrial.clients.ray.nodes import Nodes
-from seatrial.errors import Blocked, DidNotStart, Failed, NotAllowed, NotApplicable, Unreachable
+from seatrial.errors import Blocked, CannotRun, DidNotStart, Failed, NotApplicable, Unreachable
 from seatrial.ledger import Thing
 from seatrial.profile.ray import RayInventory
 from seatrial.workload import Workload
@@ -169,7 +169,7 @@ def test_cancel_repeats_a_stop_that_met_a_pending_job(connect, serve):
     [
         (
             {"status": "FAILED", "driver_exit_code": 127, "message": "python: not found"},
-            NotAllowed,
+            CannotRun,
             "python: not found",
         ),
         ({"status": "FAILED", "driver_exit_code": 1, "message": "ConnectionError"}, DidNotStart, "ConnectionError"),

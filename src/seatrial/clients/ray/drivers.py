@@ -11,7 +11,7 @@ from seatrial.clients.ray.dashboard import Dashboard, Refused
 from seatrial.clients.ray.jobs import PYTHON_HINT, Job
 from seatrial.clients.ray.removal import remove_jobs
 from seatrial.clients.ray.scripts import answers_in, last_words, pack, python_command
-from seatrial.errors import DidNotFinish, DidNotStart, NotAllowed, Trouble
+from seatrial.errors import CannotRun, DidNotFinish, DidNotStart, Trouble
 from seatrial.ledger import Thing
 from seatrial.run import Run
 
@@ -61,7 +61,7 @@ class JobDriver(Driver):
         reason = f"the workload's Ray job gave no result; it is {self._state}"
         if started:
             return DidNotFinish(reason, hint="Look at the job's log, and at raylet.out on the head.")
-        return (NotAllowed if self._state.exit_code == _NOT_FOUND else DidNotStart)(reason, hint=PYTHON_HINT)
+        return (CannotRun if self._state.exit_code == _NOT_FOUND else DidNotStart)(reason, hint=PYTHON_HINT)
 
     def remove(self) -> None:
         remove_jobs(self._run, self._dashboard, [self._job.id])
