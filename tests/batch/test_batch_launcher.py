@@ -175,3 +175,17 @@ def test_a_sites_arguments_do_not_change_a_jobs_name_output_or_time_limit(connec
     outcome = system.jobs().run(JobSpec("named", "echo out; echo err >&2"))
     assert (outcome.stdout, outcome.stderr) == ("out\n", "err\n")
     assert [status.id for status in system.scheduler.named(outcome.job.name)] == [outcome.job.id]
+
+
+@pytest.mark.parametrize("name", ["lsf"])
+def test_a_host_on_which_no_rank_starts_is_named(connect, tmp_path):
+    (tmp_path / "blaunch").write_text("""#!/bin/sh
+        [ "$2" = lsf-2 ] || exec "$LSF_ENVDIR/bin/blaunch" "$@"
+        until [ -s "$SEATRIAL_STEM.rank0.state" ]; do sleep 0.1; done
+        echo "RES does not answer" >&2; exit 255
+    """)
+    (tmp_path / "blaunch").chmod(0o755)
+    launcher = connect(setup=f"PATH={tmp_path}:$PATH").launcher()
+    with pytest.raises(DidNotStart, match="started no rank on lsf-2: RES does not answer") as raised:
+        launcher.run(Workload("sleep 3000", nodes=["lsf-1", "lsf-2"]))
+    assert raised.value.node == "lsf-2"
