@@ -15,6 +15,11 @@ from typing import Any
 #   "seatrial.old_module:Name": "seatrial.new_module:NewName" one name moved or was renamed; its module may be gone
 MOVED: dict[str, str] = {
     # Kubernetes and KAI
+    "seatrial.clients.kai.trial": "seatrial.clients.kai.client",
+    "seatrial.clients.kai.room": "seatrial.clients.kai.capacity",
+    "seatrial.clients.kai.room:Room": "seatrial.clients.kai.capacity:Capacity",
+    "seatrial.clients.kai.turns": "seatrial.clients.kai.locks",
+    "seatrial.clients.kai.turns:take_turn": "seatrial.clients.kai.locks:acquire_lock",
     # (end of Kubernetes and KAI)
     #
     # Ray and the queue

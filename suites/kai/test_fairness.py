@@ -9,7 +9,7 @@ import pytest
 from seatrial import evidence
 
 if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
+    from seatrial.clients.kai import Kai
 
 pytestmark = [pytest.mark.kai, pytest.mark.disruptive]
 

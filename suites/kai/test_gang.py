@@ -9,7 +9,7 @@ import pytest
 from seatrial import evidence
 
 if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
+    from seatrial.clients.kai import Kai
 
 pytestmark = pytest.mark.kai
 
@@ -66,9 +66,9 @@ def test_elastic_gang_runs_as_many_members_as_fit(kai: Kai) -> None:
 @pytest.mark.creates("2 queues", "1 pod group", "3 pods, which take every free GPU of one node")
 def test_gang_waits_until_all_members_fit_the_nodes(kai: Kai) -> None:
     """A gang whose members each fit a node, but not all together, is held back whole, and starts when they do."""
-    kai.room.take_whole_nodes()
+    kai.capacity.take_whole_nodes()
     queue = kai.queue(gpu_limit=32)
-    blocker = kai.running_pod(queue, "blocker", gpus=kai.room.count - 1)
+    blocker = kai.running_pod(queue, "blocker", gpus=kai.capacity.count - 1)
     gang = kai.gang(queue, members=2)
 
     gang.wait_until_refused("PodSchedulingErrors", of="required for gang scheduling")

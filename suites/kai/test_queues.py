@@ -9,7 +9,7 @@ import pytest
 from seatrial import evidence
 
 if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
+    from seatrial.clients.kai import Kai
 
 pytestmark = pytest.mark.kai
 
@@ -53,7 +53,7 @@ def test_gpu_limit_is_held(kai: Kai) -> None:
 @pytest.mark.creates("2 queues, with a quota of 1 GPU", "1 pod")
 def test_quota_is_held_for_non_preemptible_work(kai: Kai) -> None:
     """A non-preemptible pod is refused while its queue has no quota, though GPUs are idle, and runs once it has."""
-    kai.room.require_leave_to("give a queue quota")
+    kai.capacity.require_leave_to("give a queue quota")
     queue = kai.queue(gpu_limit=1, gpu_quota=0)
     pod = kai.pod(queue, "build", priority="build")
     pod.wait_until_refused("NonPreemptibleOverQuota")

@@ -9,7 +9,7 @@ import pytest
 from seatrial import evidence
 
 if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
+    from seatrial.clients.kai import Kai
 
 pytestmark = pytest.mark.kai
 
@@ -115,9 +115,9 @@ def test_canary_is_bound_by_kai_and_sees_a_gpu(kai: Kai) -> None:
 @pytest.mark.creates("2 queues", "1 pod")
 def test_pod_sees_as_many_gpus_as_it_asked_for(kai: Kai) -> None:
     """A pod that asks for two GPUs finds exactly two. Where two cannot safely be had on one node, it asks for one."""
-    if kai.room.may_take_risks:
-        kai.room.pin()
-    asked = max(kai.room.nodes.values()) if kai.room.may_take_risks else 1
+    if kai.capacity.may_take_risks:
+        kai.capacity.pin()
+    asked = max(kai.capacity.nodes.values()) if kai.capacity.may_take_risks else 1
     if asked == 1:
         evidence.caveat("No pod with several GPUs was tried: two could not safely be had on one node.")
 

@@ -9,7 +9,7 @@ import pytest
 from seatrial import evidence
 
 if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
+    from seatrial.clients.kai import Kai
 
 pytestmark = [pytest.mark.kai, pytest.mark.requires("kai.gpu_sharing")]
 
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.kai, pytest.mark.requires("kai.gpu_sharing")]
 def test_fraction_and_memory_pods_share_one_device(kai: Kai) -> None:
     """A `gpu-fraction` pod and a `gpu-memory` pod run on the same device, and each is charged what it asked for."""
     kai.sharing.require_packing()
-    kai.room.pin()
+    kai.capacity.pin()
     queue = kai.queue(gpu_limit=1)
     by_fraction = kai.sharing.pod(queue, "by-fraction", fraction=0.25)
     by_fraction.wait_until_running()

@@ -9,12 +9,13 @@ import yaml
 
 from seatrial import waiting
 from seatrial.allocator import Need
+from seatrial.clients.kai import Kai
 from seatrial.clients.kai.system import connect
-from seatrial.clients.kai.trial import Kai
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.nodes import Census
 from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, PODS, Resource
 from seatrial.errors import Blocked, Failed, NotApplicable
+from seatrial.workload import Workload
 
 pytestmark = pytest.mark.lab
 
@@ -58,7 +59,7 @@ def report_eviction(kai, victim, evictor):
         "reason": "Evict",
         "message": "preempted by workload",
     }
-    kai.api.create(EVENTS, event, "default")
+    kai.api.post(EVENTS, event, "default")
 
 
 def test_our_pod_evicted_by_a_stranger_blocks_and_a_strangers_evicted_by_ours_stops_the_run(trial):
@@ -82,10 +83,52 @@ def test_without_a_delay_quota_and_pinning_are_disruptive_among_tenants(trial, a
     with pytest.raises(NotApplicable, match="give a queue quota"):
         kai.queue(gpu_quota=1)
     with pytest.raises(NotApplicable, match="pin a pod"):
-        kai.room.pin()
+        kai.capacity.pin()
     assert not kai.run.ledger.pending()
     assert "affinity" not in kai.pod(kai.queue(gpu_limit=1), "roams").state.raw["spec"]
-    assert among_tenants(trial("kai.preemption_delay=false", "disruptive=true")).room.may_take_risks
+    assert among_tenants(trial("kai.preemption_delay=false", "disruptive=true")).capacity.may_take_risks
+
+
+def test_a_jobs_template_gets_the_rules_of_a_pod_and_goes_before_its_queue(trial):
+    kai = trial()
+    queue, template = kai.queue(gpu_limit=1), kai.cluster.manifest("worker", "sleep 600", gpus=1)
+    linux = {"key": "kubernetes.io/hostname", "operator": "Exists"}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [linux]}]}
+    template["spec"]["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    given = {"spec": template["spec"]}
+
+    safe = kai.pod_template(queue, given)
+    kai.create({"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": safe}})
+    ours = f"seatrial.io/run={kai.run.id}"
+    (pod,) = waiting.wait("its pod", lambda: [p for p in kai.cluster.pods("default", ours) if p.running], within=60)
+
+    assert (list(given), terms) == (["spec"], {"nodeSelectorTerms": [{"matchExpressions": [linux]}]})
+    assert pod.node in kai.capacity.nodes
+    assert (
+        linux
+        in next(iter(pod.raw["spec"]["affinity"]["nodeAffinity"].values()))["nodeSelectorTerms"][0]["matchExpressions"]
+    )
+    group = kai.group(pod.raw["metadata"]["annotations"]["pod-group-name"])["spec"]
+    assert (group["queue"], bool(group["preemptionDelay"])) == (queue.name, True)
+    kai.system.remove(kai.run.ledger.pending())
+    assert not kai.cluster.pods("default", ours)
+    assert queue.name not in kai.queues.tree()
+
+
+def test_without_a_delay_a_template_may_not_choose_nodes_or_take_several_gpus_among_tenants(trial, among_tenants):
+    kai = among_tenants(trial("kai.preemption_delay=false"))
+    queue = kai.queue(gpu_limit=2)
+
+    def template(gpus=1, **spec):
+        return {"spec": kai.cluster.manifest("worker", "true", gpus=gpus)["spec"] | spec}
+
+    assert "affinity" not in kai.pod_template(queue, template())["spec"]
+    with pytest.raises(NotApplicable, match="pin a pod"):
+        kai.pod_template(queue, template(nodeSelector={"rack": "a"}))
+    with pytest.raises(NotApplicable, match="several GPUs"):
+        kai.pod_template(queue, template(gpus=2))
+    with pytest.raises(ValueError, match="nodeName"):
+        kai.pod_template(queue, template(nodeName="a"))
 
 
 def test_a_queue_gets_no_more_quota_than_is_reserved(trial):
@@ -95,8 +138,8 @@ def test_a_queue_gets_no_more_quota_than_is_reserved(trial):
 
 def test_nothing_is_submitted_once_others_have_taken_the_room(trial):
     kai, other = trial("timeouts.gpu=0.1s"), trial()
-    kai.room.pin()
-    queue, (node,) = kai.queue(gpu_limit=1), kai.room.nodes
+    kai.capacity.pin()
+    queue, (node,) = kai.queue(gpu_limit=1), kai.capacity.nodes
     tenant = other.cluster.start_on(node, "sleep 600", gpus=other.cluster.census_of(node).free[node])
     tenant.wait_until_running()
 
@@ -130,7 +173,7 @@ def shipped(site, make_run):
             for item in (item for file in files for item in yaml.safe_load_all((DEPLOY / file).read_text())):
                 group, _, version = item["apiVersion"].rpartition("/")
                 resource, meta = Resource(item["kind"], f"{item['kind'].lower()}s", group, version), item["metadata"]
-                api.create(resource, item, meta.get("namespace", ""))
+                api.post(resource, item, meta.get("namespace", ""))
                 stack.callback(delete, resource, meta["name"], meta.get("namespace", ""))
 
         def token():
@@ -161,6 +204,14 @@ def test_the_shipped_rbac_is_enough_and_doctor_names_what_is_missing(shipped, tr
         confined.queue(gpu_quota=0)
     with pytest.raises(Blocked, match="seatrial-limit-1 was in use"):
         trial(*user, "kai.admin_queues=[seatrial-limit-1]", "timeouts.pending=0.2s").queue(gpu_limit=1)
+
+    with closing(trial(*user, "kai.admin_queues=[seatrial-limit-2,seatrial-limit-32]").system.launcher()) as launcher:
+        for gpus in (1, 0):  # the second needs the queue that the first had
+            assert [rank.ok for rank in launcher.run(Workload("true", nodes=2, gpus=gpus))] == [True, True]
+    left = [
+        thing for thing in confined.cluster.leftovers() + confined.system.leftovers() if confined.run.id in thing.name
+    ]
+    assert sorted(thing.kind for thing in left) == ["ConfigMap", "Pod"]
 
     hopeful = trial(*user)
     (complaint,) = complaints(hopeful)

@@ -121,6 +121,22 @@ def test_impersonation_is_refused_rather_than_ignored(server, cluster):
     assert not server.seen
 
 
+def test_a_token_file_is_read_and_masked(server, cluster, tmp_path):
+    (tmp_path / "token").write_text("planted-file-token\n")
+    cluster(server.url, user={"tokenFile": "token"}).preflight()
+    assert server.seen[0][2] == "Bearer planted-file-token"
+    assert redaction.redact("planted-file-token") == "***"
+
+
+def test_endless_and_deeply_nested_files_are_refused(server, cluster, tmp_path):
+    with pytest.raises(Unreachable, match="/dev/zero is over 16 MiB"):
+        cluster(server.url, user={"tokenFile": "/dev/zero"}).preflight()
+    kubernetes = cluster(server.url)
+    (tmp_path / "config").write_text("[" * 600)
+    with pytest.raises(Unreachable, match="nested too deeply"):
+        kubernetes.preflight()
+
+
 def test_a_broken_kubeconfig_is_not_quoted(server, cluster, tmp_path):
     kubernetes = cluster(server.url)
     (tmp_path / "config").write_text("users: [{token: hunter2hunter2\n  x: : y")

@@ -5,7 +5,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from seatrial import waiting
-from seatrial.errors import Busy, DidNotFinish, DidNotStart
+from seatrial.allocator import Need
+from seatrial.clients.kubernetes.nodes import Census
+from seatrial.clients.kubernetes.resources import CONFIG_MAPS
+from seatrial.errors import Busy, DidNotFinish, DidNotStart, NotApplicable
 from seatrial.systems import Systems
 from seatrial.workload import Workload
 
@@ -27,7 +30,7 @@ def connect(lab, make_run):
         yield begin
 
 
-@pytest.fixture(params=["kubernetes"])
+@pytest.fixture(params=["kubernetes", "kai"])
 def system(request, connect):
     return connect(request.param)
 
@@ -94,7 +97,7 @@ def test_ranks_that_cannot_all_start_run_nothing_and_hold_nothing(system, launch
 
 def test_running_ranks_can_be_read(launcher):
     launch = launcher.start(launcher.request(Workload("echo up; sleep 600", nodes=gpu_nodes(launcher)[:2])))
-    assert [output.text for output in launch.read()] == ["", ""]
+    assert [output.text for output in launch.read()] == ["", ""]  # none starts before it is waited for
     launch.wait_until_running()
     waiting.wait("both to print", launch.read, lambda outputs: all("up\n" in o.text for o in outputs), within=60)
     launch.remove()
@@ -116,3 +119,53 @@ def test_a_refused_rank_waits_for_the_runs_own_pod_while_the_others_hold_nothing
     monkeypatch.setattr(cluster, "gpu_node", leave)
     assert [rank.ok for rank in launcher.run(Workload("true", nodes=names, gpus=1))] == [True, True]
     assert held[0] == [ours.thing]
+
+
+def test_ranks_under_kai_are_one_gang_in_a_queue_that_cannot_reclaim(connect):
+    kai = connect("kai")
+    with closing(kai.launcher()) as launcher:
+        launch = launcher.start(launcher.request(Workload("true", nodes=gpu_nodes(launcher)[:2], gpus=1)))
+        (name,) = {pod.group for pod in launch.pods}
+        group = waiting.wait("the group", lambda: kai.groups.find(name), within=60)["spec"]
+        tree = launch.kai.queues.tree()
+        assert (group["minMember"], group["preemptionDelay"]) == (2, "8760h")
+        assert tree.amount(group["queue"], "gpu", "limit") == 2
+        assert not tree.can_reclaim(group["queue"])
+        source = launch.pods[1].state.raw["spec"]["containers"][0]["env"][-1]["valueFrom"]["configMapKeyRef"]
+        assert kai.cluster.api.find(CONFIG_MAPS, source["name"], "default"), "KAI would not schedule the pods"
+
+
+def test_a_gang_that_kai_finds_no_room_for_binds_no_rank(connect, monkeypatch, record):
+    kai, other = connect("kai"), connect("kubernetes")
+    with closing(kai.launcher()) as launcher:
+        names, submit = gpu_nodes(launcher)[:2], kai.cluster.submit
+
+        def lose_the_race(pod):
+            if names[1] in pod.lane:
+                other.start_on(
+                    names[1], "sleep 600", gpus=other.census_of(names[1]).free[names[1]]
+                ).wait_until_running()
+            pods.append(submit(pod))
+            return pod
+
+        pods = []
+        monkeypatch.setattr(kai.cluster, "submit", lose_the_race)
+        with pytest.raises(Busy, match="others took the room"):
+            launcher.run(Workload("true", nodes=names, gpus=1, patience=0))
+    assert [pod.node for pod in pods] == ["", ""]
+    assert not kai.run.ledger.pending()
+
+
+def test_without_a_preemption_delay_a_gang_runs_alone_and_only_where_nobody_can_be_evicted(connect, monkeypatch):
+    kai, needs = connect("kai", "kai.preemption_delay=false"), []
+    reserve = kai.run.gpus.reserve
+    monkeypatch.setattr(kai.run.gpus, "reserve", lambda *args, **more: needs.append(args[1]) or reserve(*args, **more))
+    with closing(kai.launcher()) as launcher:
+        assert [rank.ok for rank in launcher.run(Workload("true", nodes=2, gpus=1))] == [True, True]
+        assert needs == [Need(2, alone=True, spread=True, among=tuple(gpu_nodes(launcher)))]
+
+        free = kai.free_gpus()
+        monkeypatch.setattr(kai.cluster, "census", lambda: Census(free, preemptible=3))
+        with pytest.raises(NotApplicable, match="pin a pod"):
+            launcher.run(Workload("true", nodes=2, gpus=1))
+    assert not kai.run.ledger.pending()

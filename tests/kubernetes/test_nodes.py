@@ -6,7 +6,7 @@ from seatrial.clients.kubernetes.manifests import pod_manifest
 from seatrial.clients.kubernetes.nodes import read_node, requests_of, take_census
 from seatrial.clients.kubernetes.pods import NoRoom, PodState
 from seatrial.clients.kubernetes.resources import quantity
-from seatrial.errors import BadInput, DidNotStart
+from seatrial.errors import BadInput, Failed
 
 GPU = "nvidia.com/gpu"
 
@@ -125,10 +125,10 @@ def stuck(state):
 @pytest.mark.parametrize(
     ("status", "kind", "cause"),
     [
-        (stuck({"waiting": {"reason": "ErrImagePull", "message": "denied"}}), DidNotStart, "cannot pull the image i"),
-        (stuck({"terminated": {"reason": "StartError", "message": "no sh"}}), DidNotStart, "cannot start on n"),
+        (stuck({"waiting": {"reason": "ErrImagePull", "message": "denied"}}), Failed, "cannot pull the image i"),
+        (stuck({"terminated": {"reason": "StartError", "message": "no sh"}}), Failed, "cannot start on n"),
         ({"phase": "Failed", "reason": "OutOfnvidia.com/gpu"}, NoRoom, "had no room"),
-        ({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "unhealthy"}, DidNotStart, "unhealthy"),
+        ({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "unhealthy"}, Failed, "unhealthy"),
     ],
 )
 def test_a_pod_that_cannot_start_gives_the_cause(status, kind, cause):

@@ -1,23 +1,30 @@
 """KAI's webhooks, tried with server-side dry runs, which store nothing."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from seatrial import evidence
+from seatrial.clients.kai.context import Context
 from seatrial.clients.kai.objects import POD_GROUPS, QUEUES
+from seatrial.clients.kai.queues import Queues
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.resources import PODS, Json, Resource
 from seatrial.errors import Failed
 
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
-
 _QUEUE = "seatrial-dry-run"
+
+
+class _Kai(Context, Protocol):
+    queues: Queues
+
+    def manifest(self, queue: str, name: str, *, gpus: int, annotations: dict[str, str] | None) -> Json: ...
+
+    def group_manifest(self, queue: str, minimum: int) -> Json: ...
 
 
 class Admission:
     """Each method gives the server's objection, or an empty string if it would have stored the object."""
 
-    def __init__(self, kai: "Kai") -> None:
+    def __init__(self, kai: _Kai) -> None:
         self._kai = kai
 
     def objection_to_pod(self, *, gpus: int, annotations: dict[str, str] | None = None) -> str:
@@ -38,7 +45,7 @@ class Admission:
     def _try(self, resource: Resource, manifest: Json, namespace: str) -> str:
         with evidence.step(f"Dry-run a {resource.kind}") as step:
             try:
-                self._kai.api.create(resource, manifest, namespace, dry_run=True)
+                self._kai.cluster.api.post(resource, manifest, namespace, dry_run=True)
             except Refused as refusal:
                 if "failed calling webhook" in refusal.message:
                     hint = f"Look at KAI's pods in {self._kai.settings.namespace}, and at the webhook's certificate."

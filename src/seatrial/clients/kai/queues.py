@@ -1,25 +1,27 @@
 """The queues that a check submits to: private ones, or ones that an admin made for us."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from seatrial import evidence, waiting
+from seatrial.clients.kai.capacity import Capacity
+from seatrial.clients.kai.context import Context
+from seatrial.clients.kai.locks import acquire_lock
 from seatrial.clients.kai.objects import QUEUES
 from seatrial.clients.kai.site_queues import UNLIMITED, QueueTree
-from seatrial.clients.kai.turns import take_turn
 from seatrial.clients.kubernetes import manifests
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.resources import Json, dig, quantity
-from seatrial.errors import Blocked, Failed, NotApplicable
-from seatrial.ledger import Thing
+from seatrial.errors import Blocked, DidNotStart, NotAllowed, NotApplicable
 from seatrial.text import plural
-
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
 
 # Non-preemptible pods need quota for everything that they request. In millicores and in millions of bytes.
 _ROOM_FOR_OUR_PODS = {"cpu": 16_000, "memory": 64_000}
 _ADMIN_HINT = "Have an admin apply deploy/queues.yaml, and list its leaf queues in kai.admin_queues."
+
+
+class _Kai(Context, Protocol):
+    capacity: Capacity
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Usage:
 class Queue:
     """A queue to submit to, and the root above it."""
 
-    def __init__(self, kai: "Kai", name: str, parent: "Queue | None" = None) -> None:
+    def __init__(self, kai: _Kai, name: str, parent: "Queue | None" = None) -> None:
         self._kai = kai
         self.name = name
         self.parent = parent
@@ -46,17 +48,17 @@ class Queue:
 
     def set(self, **amounts: float) -> None:
         """Change amounts such as `gpu_limit=2` or `cpu_quota=1000`. A quota is set on the root too."""
-        self._kai.queues.require_own()
+        _require_own(self._kai)
         if amounts.get("gpu_quota"):
-            self._kai.room.allow_quota(amounts["gpu_quota"])
+            self._kai.capacity.allow_quota(amounts["gpu_quota"])
         if self.parent and (quotas := {key: value for key, value in amounts.items() if key.endswith("_quota")}):
             self.parent.set(**quotas)
         with evidence.step(f"Set {_spell(amounts)} on {self}"):
-            self._kai.api.patch(QUEUES, self.name, {"spec": {"resources": _resources(amounts)}})
+            self._kai.cluster.api.patch(QUEUES, self.name, {"spec": {"resources": _resources(amounts)}})
 
     def stored(self, *keys: str) -> dict[str, float]:
         """What the API server holds for amounts named as in `set`."""
-        resources = dig(self._kai.api.get(QUEUES.path(name=self.name)), "spec", "resources")
+        resources = dig(self._kai.cluster.api.get(QUEUES.path(name=self.name)), "spec", "resources")
         return {key: dig(resources, *key.split("_"), default=0) for key in keys}
 
     def wait_until_it_counts(self, *, allocated: float, requested: float) -> None:
@@ -68,7 +70,7 @@ class Queue:
                 f"the status of {queue} to show {wanted}",
                 lambda: self._kai.guarded(read_usage(mirror.find(queue.name) or {}, gpu)),  # noqa: B023
                 wanted.__eq__,
-                within=self._kai.timeouts.react,
+                within=self._kai.run.timeouts.react,
                 hint="Look at KAI's queue-controller and podgroup-controller.",
                 pause=self._kai.cluster.changes.pause,
             )
@@ -77,7 +79,7 @@ class Queue:
 class Queues:
     """Makes a check's queues, always as leaves under a root of their own, since older releases run nothing else."""
 
-    def __init__(self, kai: "Kai") -> None:
+    def __init__(self, kai: _Kai) -> None:
         self._kai = kai
         self._admin_made = kai.section.admin_queues
 
@@ -88,21 +90,27 @@ class Queues:
         quotas = {key: value for key, value in amounts.items() if key.endswith("_quota")}
         return self.family(quotas, [amounts])[0]
 
+    def with_room_for(self, gpus: int) -> Queue:
+        """A leaf with that limit or, of an admin's queues, the smallest that is large enough."""
+        if not self._admin_made:
+            return self.single({"gpu_limit": gpus})
+        limits = [limit for limit in self._admin_limits().values() if limit >= gpus]
+        return self._borrow(min(limits, default=gpus))
+
     def family(self, root: dict[str, float], leaves: list[dict[str, float]]) -> list[Queue]:
         if self._admin_made and set(root) == {"gpu_limit"} and not any(leaves):
             return self._borrow_siblings(root["gpu_limit"], len(leaves))
         self.require_own()
         if root.get("gpu_quota"):
-            self._kai.room.allow_quota(root["gpu_quota"])
+            self._kai.capacity.allow_quota(root["gpu_quota"])
         parent = self._create("root", root, None)
         return [self._create("leaf", amounts, parent) for amounts in leaves]
 
     def require_own(self) -> None:
-        if self._admin_made:
-            raise NotApplicable("it must create or edit a queue, and the profile names queues that an admin made")
+        _require_own(self._kai)
 
     def tree(self) -> QueueTree:
-        return QueueTree(self._kai.api.items(QUEUES))
+        return QueueTree(self._kai.cluster.api.items(QUEUES))
 
     def manifest(self, purpose: str, amounts: dict[str, float]) -> Json:
         manifest = manifests.load("kai/queue.yaml")
@@ -114,26 +122,21 @@ class Queues:
     def _create(self, purpose: str, amounts: dict[str, float], parent: Queue | None) -> Queue:
         manifest = self.manifest(purpose, amounts)
         manifest["spec"] |= {"parentQueue": parent.name} if parent else {}
-        thing = self._kai.run.ledger.record(Thing("kai", QUEUES.kind, manifest["metadata"]["name"]))
+        name = manifest["metadata"]["name"]
         with evidence.step(f"Create a {purpose} queue with {_spell(amounts) or 'no limit and no quota'}") as step:
-            step.detail = thing.name
+            step.detail = name
             try:
-                self._kai.api.create(QUEUES, manifest)
+                self._kai.create_own(QUEUES, manifest)
             except Forbidden as refusal:
-                self._kai.run.ledger.strike([thing])
-                raise Blocked(refusal.reason, hint=_ADMIN_HINT) from None
+                raise NotAllowed(refusal.reason, hint=_ADMIN_HINT) from None
             except Refused as refusal:
-                if refusal.status < 500:
-                    self._kai.run.ledger.strike([thing])
-                raise Failed(f"a {purpose} queue was not admitted: {refusal.message}") from None
-        return Queue(self._kai, thing.name, parent)
+                raise DidNotStart(f"a {purpose} queue was not admitted: {refusal.message}") from None
+        return Queue(self._kai, name, parent)
 
     def _borrow(self, limit: float) -> Queue:
-        tree = self._admin_tree()
-        for name in self._admin_made:
-            limits = [tree.amount(queue, "gpu", "limit") for queue in tree.lineage(name)]
-            if limits[0] == limit and set(limits[1:]) == {UNLIMITED}:
-                take_turn(self._kai, name)
+        for name, its_limit in self._admin_limits().items():
+            if its_limit == limit:
+                acquire_lock(self._kai, name)
                 return Queue(self._kai, name)
         raise Blocked(f"kai.admin_queues has no queue with a GPU limit of {limit:g}", hint=_ADMIN_HINT)
 
@@ -143,9 +146,15 @@ class Queues:
         for parent in filter(None, map(tree.parent, unlimited)):
             children = [name for name in unlimited if tree.parent(name) == parent]
             if len(children) >= count and tree.amount(parent, "gpu", "limit") == limit:
-                take_turn(self._kai, parent)
+                acquire_lock(self._kai, parent)
                 return [Queue(self._kai, name, Queue(self._kai, parent)) for name in children[:count]]
         raise Blocked(f"kai.admin_queues has no {count} queues under a parent with limit {limit:g}", hint=_ADMIN_HINT)
+
+    def _admin_limits(self) -> dict[str, float]:
+        """The GPU limit of each of the admin's queues whose ancestors have none."""
+        tree = self._admin_tree()
+        lines = {name: [tree.amount(up, "gpu", "limit") for up in tree.lineage(name)] for name in self._admin_made}
+        return {name: limits[0] for name, limits in lines.items() if set(limits[1:]) == {UNLIMITED}}
 
     def _admin_tree(self) -> QueueTree:
         tree = self.tree()
@@ -157,6 +166,11 @@ class Queues:
 
 def read_usage(queue: Json, gpu: str) -> Usage:
     return Usage(*(quantity(dig(queue, "status", key, gpu, default=0)) for key in ("allocated", "requested")))
+
+
+def _require_own(kai: Context) -> None:
+    if kai.section.admin_queues:
+        raise NotApplicable("it must create or edit a queue, and the profile names queues that an admin made")
 
 
 def _resources(amounts: dict[str, float]) -> Json:

@@ -1,10 +1,12 @@
 """Pods that share a GPU, and the reservation pods that hold the card for them."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from seatrial import waiting
+from seatrial.clients.kai.capacity import Capacity
+from seatrial.clients.kai.context import Context
+from seatrial.clients.kai.locks import acquire_lock
 from seatrial.clients.kai.queues import Queue
-from seatrial.clients.kai.turns import take_turn
 from seatrial.clients.kai.workloads import KaiPod
 from seatrial.clients.kubernetes.nodes import GPU_GROUP, UNFINISHED, gpu_groups
 from seatrial.clients.kubernetes.resources import PODS, dig
@@ -12,21 +14,24 @@ from seatrial.errors import Blocked, Failed, NotApplicable, Trouble
 from seatrial.naming import RUN_LABEL
 from seatrial.text import duration, listing
 
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
-
 _MEMORY_LABEL = "nvidia.com/gpu.memory"
 
 
+class _Kai(Context, Protocol):
+    capacity: Capacity
+
+    def pod(self, queue: Queue, name: str, *, gpus: int, annotations: dict[str, str]) -> KaiPod: ...
+
+
 class Sharing:
-    def __init__(self, kai: "Kai") -> None:
+    def __init__(self, kai: _Kai) -> None:
         self._kai = kai
         self.in_use = False
 
     def pod(self, queue: Queue, name: str, *, fraction: float | None = None, mib: int | None = None) -> KaiPod:
         """A pod with a `fraction` of a card or `mib` of its memory. KAI denies one that asks for a whole GPU too."""
         if not self.in_use:  # two checks' pods would be packed onto each other's cards
-            take_turn(self._kai, f"GPU sharing in run {self._kai.run.id}")
+            acquire_lock(self._kai, f"GPU sharing in run {self._kai.run.id}")
             self.in_use = True
         annotations = {"gpu-memory": str(mib)} if mib else {"gpu-fraction": str(fraction)}
         return self._kai.pod(queue, name, gpus=0, annotations=annotations)
@@ -37,7 +42,7 @@ class Sharing:
 
     def card_memory(self, node: str) -> int:
         """MiB, as KAI reads it."""
-        known = self._kai.room.inventory.get(node)
+        known = self._kai.capacity.inventory.get(node)
         label = known.labels.get(_MEMORY_LABEL, "") if known else ""
         if not label.isdecimal() or not int(label):
             raise Failed(
@@ -67,7 +72,7 @@ class Sharing:
         }
 
     def wait_until_released(self, card: str) -> None:
-        patience = self._kai.timeouts.react
+        patience = self._kai.run.timeouts.react
 
         def explain(holders: dict[str, str]) -> Trouble:
             if strangers := self._strangers(card):
@@ -90,6 +95,8 @@ class Sharing:
 
     def _strangers(self, card: str) -> list[str]:
         selector = f"{GPU_GROUP}={card},{RUN_LABEL}!={self._kai.run.id}"
-        found = (pod["metadata"] for pod in self._kai.api.items(PODS, labels=selector, fields=UNFINISHED, brief=True))
+        found = (
+            pod["metadata"] for pod in self._kai.cluster.api.items(PODS, labels=selector, fields=UNFINISHED, brief=True)
+        )
         holders = self._kai.settings.reservation_namespace
         return [f"{pod['namespace']}/{pod['name']}" for pod in found if pod["namespace"] != holders]

@@ -1,17 +1,19 @@
 """KAI as a whole: what all of a process's checks share, and what the core asks of a system."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from seatrial import naming, waiting
 from seatrial.clients.kai.audit import Audit
 from seatrial.clients.kai.install import OPERATOR, Install, Settings, discover
+from seatrial.clients.kai.launcher import KaiLauncher
 from seatrial.clients.kai.objects import BIND_REQUESTS, CONFIGS, POD_GROUPS, QUEUES, SHARDS
 from seatrial.clients.kai.site_queues import QueueTree
-from seatrial.clients.kubernetes import permissions
+from seatrial.clients.kubernetes import permissions, removal
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.mirror import Mirror
 from seatrial.clients.kubernetes.permissions import Permission
@@ -29,20 +31,19 @@ from seatrial.errors import Failed
 from seatrial.files import write_atomically
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
+from seatrial.run import Run
 from seatrial.systems import Finding, System
-
-if TYPE_CHECKING:
-    from seatrial.run import Run
 
 
 class KaiSystem(System):
     name = "kai"
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(run)
         assert run.profile.kai
         self.section = run.profile.kai
-        self.cluster = Kubernetes(run)
+        self.cluster = cast("Kubernetes", self.systems["kubernetes"])
+        self._lock = threading.Lock()
         self._outage_note = run.folder.path / "kai-outage"
 
     @property
@@ -96,8 +97,12 @@ class KaiSystem(System):
     def prepare(self) -> None:
         """What must be in place before a pod is submitted."""
         self.label_namespace()
-        self.audit.require_running()
-        self.groups.require_fresh()
+        with self._lock:  # each starts a watch when it is first used
+            self.audit.require_running()
+            self.groups.require_fresh()
+
+    def launcher(self) -> KaiLauncher:
+        return KaiLauncher(self)
 
     def label_namespace(self) -> None:
         """KAI may be set to serve only namespaces with certain labels. A given namespace is the site's to label."""
@@ -119,22 +124,17 @@ class KaiSystem(System):
         return self.cluster.free_gpus()
 
     def remove(self, things: Sequence[Thing]) -> None:
-        """Pods go first: a queue or a turn may be used again only once they are gone."""
-        for resource in (PODS, POD_GROUPS, CONFIG_MAPS):
-            self.cluster.remove_all(resource, things)
-        queues = [thing for thing in things if thing.kind == QUEUES.kind]
-        roots = [thing for thing in queues if thing.name.endswith("-root")]
-        for batch in ([thing for thing in queues if thing not in roots], roots):
-            if self._try_to_remove(batch):
-                waiting.wait(
-                    "KAI to let a queue go",
-                    lambda: self._try_to_remove(batch),  # noqa: B023
-                    lambda objection: not objection,
-                    within=self.run.timeouts.cleanup,
-                )
+        """Pods and their owners go first: a queue or a lock may be used again only once they are gone."""
+        queues = [thing for thing in things if thing.kind == QUEUES.kind and naming.is_ours(thing.name)]
+        try:
+            self.cluster.remove([thing for thing in things if thing not in queues], after_pods=[POD_GROUPS])
+        except removal.Left:
+            self._remove_queues(queues)
+            raise
+        self._remove_queues(queues)
 
     def leftovers(self) -> list[Thing]:
-        """Pods are the `kubernetes` system's to find."""
+        """Pods and other kinds are the `kubernetes` system's to find."""
         here = self.cluster.section.namespace or ""
         kinds = [(POD_GROUPS, here), (CONFIG_MAPS, here), *([] if self.section.admin_queues else [(QUEUES, "")])]
         found = []
@@ -206,7 +206,18 @@ class KaiSystem(System):
         for name in ("audit", "groups"):
             if name in vars(self):
                 vars(self).pop(name).close()
-        self.cluster.close()
+        super().close()
+
+    def _remove_queues(self, queues: Sequence[Thing]) -> None:
+        roots = [thing for thing in queues if thing.name.endswith("-root")]
+        for batch in ([thing for thing in queues if thing not in roots], roots):
+            if self._try_to_remove(batch):
+                waiting.wait(
+                    "KAI to let a queue go",
+                    lambda: self._try_to_remove(batch),  # noqa: B023
+                    lambda objection: not objection,
+                    within=self.run.timeouts.cleanup,
+                )
 
     def _try_to_remove(self, queues: Sequence[Thing]) -> str:
         """KAI's webhook keeps a queue while its status still lists children. Returns that objection."""
@@ -219,5 +230,5 @@ class KaiSystem(System):
         return ""
 
 
-def connect(run: "Run") -> KaiSystem:
+def connect(run: Run) -> KaiSystem:
     return KaiSystem(run)

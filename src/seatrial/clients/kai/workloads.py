@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from seatrial import evidence, waiting
+from seatrial.clients.kai.capacity import Capacity
+from seatrial.clients.kai.context import Context
 from seatrial.clients.kai.objects import (
     BIND_REQUESTS,
     NO_ROOM,
@@ -17,20 +19,29 @@ from seatrial.clients.kai.objects import (
     refusals_of_pod,
 )
 from seatrial.clients.kai.queues import Queue
+from seatrial.clients.kai.templates import NEVER as NEVER
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.nodes import POD_GROUP
 from seatrial.clients.kubernetes.pods import Pod, PodState
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, condition, dig
 from seatrial.errors import Failed
 from seatrial.ledger import Thing
-from seatrial.text import plural
+from seatrial.text import first, last, plural
+from seatrial.visibility import VisibleGpus
 
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
-
-NEVER = "8760h"  # a preemption delay that outlasts even a pod that a killed run left pending
+T = TypeVar("T")
 
 _END_OF_REPORT = "end of report"
+
+
+class PodContext(Context, Protocol):
+    """What pods and gangs need from `Kai`."""
+
+    capacity: Capacity
+
+    def group(self, name: str) -> Json: ...
+
+    def await_scheduler(self, what: str, pods: "Sequence[KaiPod]", look: Callable[[], T], *, cause: str = "") -> T: ...
 
 
 @dataclass(frozen=True)
@@ -46,19 +57,21 @@ class Devices:
     def read(cls, log: str) -> "Devices":
         output, _, rest = log.rpartition("portion=")
         portion = re.match(r"\d*\.?\d+", rest)
-        uuids = list(dict.fromkeys(re.findall(r"\bGPU-[0-9A-Za-z][\w-]+", output)))
-        return cls(uuids, float(portion[0]) if portion else None, " ".join(output.split())[:300] or "nothing")
+        uuids = list(VisibleGpus.read(output, free_form=True).listed)
+        return cls(uuids, float(portion[0]) if portion else None, first(" ".join(output.split()), 300) or "nothing")
 
 
 class KaiPod(Pod):
     """A pod that KAI schedules. It holds its GPUs until it is deleted."""
 
-    def __init__(self, kai: "Kai", lane: str, manifest: Json, *, expendable: bool) -> None:
+    def __init__(self, kai: PodContext, lane: str, manifest: Json, *, expendable: bool, may_exit: bool = False) -> None:
         metadata = manifest["metadata"]
         super().__init__(kai.cluster, Thing("kai", PODS.kind, metadata["name"], metadata["namespace"]), lane, manifest)
         self._kai = kai
         self.expendable = expendable
         """The check expects another of its pods to evict this one."""
+        self.may_exit = may_exit
+        """It runs a script to its end, and the exit code is for the caller to judge."""
         self.eviction: Eviction | None = None
         self._submitted = time.monotonic()
 
@@ -84,7 +97,7 @@ class KaiPod(Pod):
     def bind_request(self) -> Json | None:
         """The scheduler's decision, which comes before the binder sets the pod's node."""
         try:
-            return self._kai.api.find(BIND_REQUESTS, self.name, self.namespace)
+            return self._kai.cluster.api.find(BIND_REQUESTS, self.name, self.namespace)
         except Forbidden:
             return None
 
@@ -108,7 +121,7 @@ class KaiPod(Pod):
         waiting.wait(
             f"KAI's binder to own to {self}",
             lambda: condition(self._look().raw, "PodBound").get("status") == "True",
-            within=self._kai.timeouts.react,
+            within=self._kai.run.timeouts.react,
             explain=lambda _: Failed(f"{self} is on {self.node} without the PodBound condition: KAI did not bind it"),
             pause=self._kai.cluster.changes.pause,
         )
@@ -134,7 +147,7 @@ class KaiPod(Pod):
             f"evicted {self} to be gone",
             lambda: self._kai.guarded(self.state),
             lambda state: state.gone,
-            within=self._kai.timeouts.cleanup,
+            within=self._kai.run.timeouts.cleanup,
             seen=lambda state: state.summary()[0],
             pause=self._kai.cluster.changes.pause,
         )
@@ -154,8 +167,8 @@ class KaiPod(Pod):
             f"{self} to list its GPUs",
             report,
             lambda log: _END_OF_REPORT in log,
-            within=self._kai.timeouts.react,
-            seen=lambda log: log.strip()[-300:] or "an empty log",
+            within=self._kai.run.timeouts.react,
+            seen=lambda log: last(log.strip(), 300) or "an empty log",
             hint=f"`{self._kai.cluster.section.list_gpus}` may be hanging on {self.node}.",
         )
         evidence.attach(f"log of {self}", log)
@@ -169,7 +182,7 @@ class KaiPod(Pod):
 class Gang:
     """A hand-made PodGroup and its pods."""
 
-    def __init__(self, kai: "Kai", name: str, lane: str, add: Callable[[str], KaiPod]) -> None:
+    def __init__(self, kai: PodContext, name: str, lane: str, add: Callable[[str], KaiPod]) -> None:
         self._kai, self._lane, self._add = kai, lane, add
         self.name = name
         self.members: list[KaiPod] = []
@@ -206,7 +219,7 @@ class Gang:
         """From now on it may evict no one. Do this before lifting the limit that has kept it harmless."""
         if self._kai.settings.preemption_delay:
             changes = {"spec": {"preemptionDelay": NEVER}}
-            self._kai.api.patch(POD_GROUPS, self.name, changes, self._kai.cluster.namespace)
+            self._kai.cluster.api.patch(POD_GROUPS, self.name, changes, self._kai.cluster.namespace)
 
 
 @dataclass(frozen=True)
@@ -223,10 +236,10 @@ class _Expected:
         return refusal.reason == self.reason and about and (self.by is None or refusal.queue == self.by.name)
 
 
-def _wait_until_refused(kai: "Kai", who: str, pods: Sequence[KaiPod], expected: _Expected) -> Refusal:
+def _wait_until_refused(kai: PodContext, who: str, pods: Sequence[KaiPod], expected: _Expected) -> Refusal:
     def refused() -> Refusal | None:
         if expected.reason == NO_ROOM and any(pod.node for pod in pods):
-            kai.room.require_no_surplus()
+            kai.capacity.require_no_surplus()
         _require_unbound(pods, f"where KAI should have refused {who} as {expected}")
         return next((refusal for pod in pods for refusal in pod.refusals() if expected.matches(refusal)), None)
 

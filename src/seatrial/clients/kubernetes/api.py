@@ -1,5 +1,6 @@
 """Requests to the API server. Each has a deadline, and each failure is put into an operator's terms."""
 
+import copy
 import json
 import re
 import ssl
@@ -16,7 +17,7 @@ from seatrial import __version__, evidence, waiting
 from seatrial.clients.kubernetes.credentials import Credentials
 from seatrial.clients.kubernetes.resources import Json, Resource, dig
 from seatrial.errors import Failed, NotAllowed, Transient, Trouble, Unreachable
-from seatrial.text import duration
+from seatrial.text import duration, first
 
 if TYPE_CHECKING:
     from seatrial.profile.kubernetes import KubernetesSection
@@ -63,10 +64,13 @@ class Api:
         self._pool: tuple[ssl.SSLContext, urllib3.PoolManager] | None = None
         self._last_outage = float("-inf")
         self._has_answered = False
+        self._patience: float | None = None
 
     @property
     def patience(self) -> float:
         """For an outage. A server that has answered before is likelier to be restarting than to be gone."""
+        if self._patience is not None:
+            return self._patience
         return max(self.timeouts.retry, self.timeouts.restart) if self._has_answered else self.timeouts.retry
 
     @property
@@ -77,6 +81,12 @@ class Api:
                 scratch = self._scratch if self._scratch.is_dir() else None
                 self._credentials = Credentials(section.kubeconfig, section.context, within=within, scratch=scratch)
             return self._credentials
+
+    def with_patience(self, seconds: float) -> "Api":
+        """The same connections, for calls that are given up after so many seconds of errors."""
+        other = copy.copy(self)
+        other._patience = seconds
+        return other
 
     def get(self, path: str, query: Query | None = None) -> Json:
         return self._json("GET", path, query)
@@ -112,7 +122,11 @@ class Api:
             yield from page.pop("items", None) or []
 
     def create(self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False) -> Json:
-        """Our names are unique, so "already exists" means that an earlier try got through."""
+        """As `post`. The `api` of the `kubernetes` and `kai` fixtures also records the object in the ledger."""
+        return self.post(resource, body, namespace, dry_run=dry_run)
+
+    def post(self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False) -> Json:
+        """Create an object that the caller has recorded. If the name is taken, as after a retry, return that object."""
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
         try:
             return self._json("POST", resource.path(namespace), {"dryRun": "All" if dry_run else ""}, body)
@@ -124,12 +138,19 @@ class Api:
     def patch(self, resource: Resource, name: str, changes: Json, namespace: str = "") -> Json:
         return self._json("PATCH", resource.path(namespace, name), None, changes)
 
-    def delete(self, resource: Resource, name: str, namespace: str = "") -> bool:
-        """Ask for the object to go. Whether it is gone already."""
+    def delete(
+        self, resource: Resource, name: str, namespace: str = "", *, uid: str = "", dependants_first: bool = False
+    ) -> bool:
+        """Ask for the object and its dependants to go. Whether it is gone already.
+
+        With a `uid`, another object of that name is left alone. With `dependants_first`, it stays until they are gone.
+        """
+        options: Json = {"propagationPolicy": "Foreground" if dependants_first else "Background"}
+        options |= {"preconditions": {"uid": uid}} if uid else {}
         try:
-            answer = self._json("DELETE", resource.path(namespace, name))
+            answer = self._json("DELETE", resource.path(namespace, name), None, options)
         except Refused as refusal:
-            if refusal.status != 404:
+            if refusal.status != 404 and not (refusal.status == 409 and "UID in precondition" in refusal.message):
                 raise
             return True
         return dig(answer, "metadata", "deletionTimestamp") is None and answer.get("kind") == "Status"
@@ -289,4 +310,4 @@ def _message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, LookupError, TypeError):
-        return " ".join(body[:300].decode(errors="replace").split()) or "(no message)"
+        return " ".join(first(body.decode(errors="replace"), 300).split()) or "(no message)"

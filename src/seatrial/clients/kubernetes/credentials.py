@@ -18,14 +18,17 @@ from urllib.request import getproxies
 
 import yaml
 
-from seatrial import redaction
+from seatrial import reading, redaction
 from seatrial.clients.kubernetes.resources import Json, dig
-from seatrial.errors import Unreachable
+from seatrial.errors import BadInput, Unreachable
 from seatrial.processes import die_with_parent
-from seatrial.text import duration, listing
+from seatrial.secret_rules import is_secret
+from seatrial.text import duration, last, listing
 
 _RENEW_EARLY = 10.0
+_LARGEST = 16 * 2**20  # bytes, for a kubeconfig and for each file that it names
 _LOADING = threading.Lock()  # the loader reuses a file that another thread wrote, and may be about to remove
+_USER_FILES = ("client-certificate", "client-key", "tokenFile")
 _CHECK_PROFILE = "Check kubernetes.kubeconfig and kubernetes.context in the profile."
 
 
@@ -54,6 +57,7 @@ class Credentials:
 
     def _load(self) -> None:
         document, cluster, user = self._read()
+        self._read_named_files(cluster, user)
         _register(user)
         if user.get("as") or user.get("as-groups"):  # ignoring it would act with other rights than were meant
             raise self._unusable(f"the user of context {self._context} impersonates another, which is not supported")
@@ -86,9 +90,11 @@ class Credentials:
 
     def _read(self) -> tuple[Json, Json, Json]:
         try:
-            document = yaml.safe_load(self._file.read_bytes())
-        except OSError as error:
-            raise self._unusable(f"it cannot be read: {error.strerror}") from None
+            document = yaml.safe_load(reading.read_bytes(self._file, limit=_LARGEST, what="kubeconfig"))
+        except BadInput as error:
+            raise Unreachable(error.reason, hint=_CHECK_PROFILE) from None
+        except RecursionError:
+            raise self._unusable("it is nested too deeply") from None
         except yaml.YAMLError as error:  # its own message would quote the line, which may hold a token
             mark = getattr(error, "problem_mark", None)
             raise self._unusable("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
@@ -98,6 +104,17 @@ class Credentials:
         context = contexts[self._context]
         cluster = _by_name(document, "cluster").get(context.get("cluster", ""), {})
         return document, cluster, _by_name(document, "user").get(context.get("user", ""), {})
+
+    def _read_named_files(self, cluster: Json, user: Json) -> None:
+        """Put the content of each file in the place of its name, since the loader would read it without a limit."""
+        for entry, key in ((cluster, "certificate-authority"), *((user, key) for key in _USER_FILES)):
+            inline = "token" if key == "tokenFile" else f"{key}-data"
+            if (name := entry.pop(key, None)) and not entry.get(inline):
+                try:
+                    content = reading.read_bytes(self._file.parent / str(name), limit=_LARGEST, what=key)
+                except BadInput as error:
+                    raise self._unusable(error.reason) from None
+                entry[inline] = (content.strip() if key == "tokenFile" else base64.b64encode(content)).decode("latin-1")
 
     def _ask(self, plugin: Json, cluster: Json) -> Json:
         """What a credential plugin answers, as the fields of a kubeconfig user."""
@@ -146,7 +163,7 @@ def _run_plugin(argv: list[str], env: dict[str, str], within: float) -> bytes:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        said = errors.decode(errors="replace").strip()[-500:]
+        said = last(errors.decode(errors="replace").strip(), 500)
         raise Unreachable(f"{name} exited with {process.returncode}: {said}", hint=hint)
     return output
 
@@ -160,7 +177,7 @@ def _by_name(document: object, kind: str) -> dict[str, Json]:
 def _register(user: Json) -> None:
     settings = {str(dig(entry, "name")): dig(entry, "value") for entry in dig(user, "exec", "env", default=[])}
     for key, value in (user | settings | dig(user, "auth-provider", "config", default={})).items():
-        if value and (key == "client-key-data" or (redaction.SECRET_NAME.search(key) and key != "tokenFile")):
+        if value and (key in ("client-key-data", "token") or is_secret(key, str(value))):
             redaction.register(str(value))
 
 

@@ -13,7 +13,7 @@ from seatrial.clients.kubernetes.api import Api, Forbidden, connection_trouble
 from seatrial.clients.kubernetes.pods import LOG_LIMIT, Outcome
 from seatrial.clients.kubernetes.resources import PODS, Json, dig
 from seatrial.errors import Failed, Transient, Trouble
-from seatrial.text import duration
+from seatrial.text import duration, first
 
 _OUTPUT, _ERRORS, _STATUS = 1, 2, 3
 
@@ -71,7 +71,7 @@ def _exit_code(report: bytes, what: str) -> int:
 
 
 def _refusal(error: websocket.WebSocketBadStatusException, what: str) -> Trouble:
-    said = (error.resp_body or b"").decode(errors="replace")[:500]
+    said = first((error.resp_body or b"").decode(errors="replace"), 500)
     if error.status_code == 403:
         return Forbidden(f"no permission to run {what}: it needs get and create on pods/exec")
     return Failed(f"{what} could not be run: the API server answered {error.status_code} {said}")

@@ -52,18 +52,10 @@ class KubernetesLauncher(Launcher):
         return [nodes.describe(node) for node in self._cluster.gpu_nodes()]
 
     def start(self, request: Request) -> Ranks:
-        launch = _DirectPods(self._cluster, request, list(request.nodes) or self._candidates(request.size))
+        launch = _DirectPods(self._cluster, request, list(request.nodes) or candidates(self.nodes(), request.size))
         with launch.removed_on_trouble():
             launch.submit()
         return launch
-
-    def _candidates(self, size: int) -> list[str]:
-        """GPU nodes first, and in an order that spreads our pods."""
-        usable = [node for node in self.nodes() if not node.unusable]
-        if len(usable) < size:
-            raise Blocked(f"needs {plural(size, 'node')}, and only {len(usable)} take work")
-        random.shuffle(usable)
-        return [node.name for node in sorted(usable, key=lambda node: not node.gpus)]
 
 
 class _DirectPods(Ranks):
@@ -120,6 +112,15 @@ class _DirectPods(Ranks):
             explain=lambda _: refusal,
             shortest_pause=0.5,
         )
+
+
+def candidates(known: list[Node], size: int) -> list[str]:
+    """The usable nodes, for `size` ranks that take any: GPU nodes first, and in an order that spreads our pods."""
+    usable = [node for node in known if not node.unusable]
+    if len(usable) < size:
+        raise Blocked(f"needs {plural(size, 'node')}, and only {len(usable)} take work")
+    random.shuffle(usable)
+    return [node.name for node in sorted(usable, key=lambda node: not node.gpus)]
 
 
 def pod_on(cluster: _Cluster, node: str, manifest: Json, purpose: str) -> Pod:

@@ -32,15 +32,19 @@ def pod_manifest(
     spec["activeDeadlineSeconds"] = max(1, int(lifetime))
     spec["nodeSelector"] = dict(section.node_selector)
     spec["imagePullSecrets"] = [{"name": name} for name in section.pull_secrets]
-    spec["tolerations"] = [{"key": section.gpu_resource, "operator": "Exists"}] + [
-        {**toleration.model_dump(exclude_defaults=True), "operator": "Exists" if toleration.any_value else "Equal"}
-        for toleration in section.tolerations
-    ]
+    spec["tolerations"] = tolerations(section)
     if section.runtime_class:
         spec["runtimeClassName"] = section.runtime_class
     if section.run_as_user != "auto":
         spec["securityContext"]["runAsUser"] = section.run_as_user
     return pod
+
+
+def tolerations(section: "KubernetesSection") -> list[Json]:
+    return [{"key": section.gpu_resource, "operator": "Exists"}] + [
+        {**toleration.model_dump(exclude_defaults=True), "operator": "Exists" if toleration.any_value else "Equal"}
+        for toleration in section.tolerations
+    ]
 
 
 @cache

@@ -36,8 +36,8 @@ class GpuNode:
     resources: dict[str, float]
     """Allocatable CPU cores, bytes of memory and pod slots."""
     ready: bool = True
-    empty: bool = False
-    """It is unusable only because it offers no GPU."""
+    obstacle: str = ""
+    """Why no pod of ours can run there, with or without a GPU."""
 
     @property
     def hostname(self) -> str:
@@ -75,7 +75,7 @@ def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
         unusable=obstacle or ("" if allocatable else f"it offers no {gpu}"),
         resources={key: quantity(offered[key]) for key in ("cpu", "memory", "pods") if key in offered},
         ready=_is_ready(node),
-        empty=not obstacle and not allocatable,
+        obstacle=obstacle,
     )
 
 
@@ -91,7 +91,7 @@ def describe(node: GpuNode) -> Node:
     if is_split or label("gpu.replicas") not in ("", "0", "1") or 0 < 2 * counted <= node.capacity:
         return Node(node.name, counted or node.capacity, 0, node.unusable, product, shared=True, broken=broken)
     gpus = max(counted, node.capacity)
-    unusable = "" if gpus and node.empty else node.unusable
+    unusable = node.obstacle if gpus and not node.allocatable else node.unusable
     return Node(node.name, gpus, gpus - node.allocatable, unusable, product, broken=broken)
 
 

@@ -29,7 +29,7 @@ class Permission:
 
 def examine(api: Api, permissions: Sequence[Permission], remedy: str) -> Iterator[Finding]:
     """A finding for each permission that lacks a verb, or one that says that all is well. Reviews store nothing."""
-    lacking = waiting.side_by_side(lambda permission: _missing_verbs(api, permission), permissions, at_once=4)
+    lacking = waiting.side_by_side(lambda permission: missing_verbs(api, permission), permissions, at_once=4)
     for permission, verbs in zip(permissions, lacking, strict=True):
         if verbs:
             text = f"may not {', '.join(verbs)} {permission.target}, which is needed {permission.purpose}"
@@ -38,7 +38,7 @@ def examine(api: Api, permissions: Sequence[Permission], remedy: str) -> Iterato
         yield Finding("ok", "has every permission that the checks need")
 
 
-def _missing_verbs(api: Api, permission: Permission) -> list[str]:
+def missing_verbs(api: Api, permission: Permission) -> list[str]:
     attributes = {
         "group": permission.resource.group,
         "resource": permission.resource.plural,
@@ -48,7 +48,7 @@ def _missing_verbs(api: Api, permission: Permission) -> list[str]:
     }
 
     def allowed(verb: str) -> bool:
-        review = api.create(ACCESS_REVIEWS, {"spec": {"resourceAttributes": {**attributes, "verb": verb}}})
+        review = api.post(ACCESS_REVIEWS, {"spec": {"resourceAttributes": {**attributes, "verb": verb}}})
         return bool(dig(review, "status", "allowed"))
 
     return [verb for verb in permission.verbs.split() if not allowed(verb)]

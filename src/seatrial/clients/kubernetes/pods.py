@@ -8,11 +8,11 @@ from seatrial import evidence, waiting
 from seatrial.clients.kubernetes.api import Api
 from seatrial.clients.kubernetes.mirror import Changes
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, condition, dig
-from seatrial.errors import Blocked, Busy, DidNotFinish, DidNotStart, Trouble
+from seatrial.errors import Blocked, Busy, DidNotFinish, DidNotStart, Failed, Trouble
 from seatrial.ledger import Thing
 from seatrial.records import Tone
 from seatrial.run import Run
-from seatrial.text import duration, listing
+from seatrial.text import duration, last, listing
 
 LOG_LIMIT = 4_000_000  # bytes; `nvidia-smi -q -x` for a large node is about a tenth of this
 
@@ -24,12 +24,12 @@ class NoRoom(Busy):
     """The node turned a pod away because what it asked for was taken."""
 
 
-class _StartTimedOut(waiting.TimedOut, DidNotStart):
-    pass
+class StartTimedOut(waiting.TimedOut, DidNotStart):
+    """A pod had not started by its deadline."""
 
 
-class _ScriptTimedOut(waiting.TimedOut, DidNotFinish):
-    pass
+class ScriptTimedOut(waiting.TimedOut, DidNotFinish):
+    """A pod's script had not ended by its deadline."""
 
 
 class PodHost(Protocol):
@@ -107,6 +107,11 @@ class PodState:
         return self.running or self.exit_code is not None
 
     @property
+    def has_run(self) -> bool:
+        """Its script has begun. A container that the runtime could not start has an exit code too."""
+        return any(s.get("startedAt") and s.get("reason") not in _START_TROUBLE for s in self._container.values())
+
+    @property
     def held(self) -> bool:
         """It is a rank whose kubelet lacks nothing but the address of rank 0, which comes from a ConfigMap."""
         stuck = self._container.get("waiting") or {}
@@ -146,19 +151,16 @@ class PodState:
         if stuck.get("reason") in _IMAGE_TROUBLE:
             image = self.raw["spec"]["containers"][0]["image"]
             hint = "Set kubernetes.image to one that the nodes can pull, with kubernetes.pull_secrets if need be."
-            return DidNotStart(
-                f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint, node=self.node
-            )
+            return Failed(f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint, node=self.node)
         if stuck.get("reason") in _START_TROUBLE and not self.held:
             hint = "The image needs `sh`. Otherwise look at the node's container runtime."
-            return DidNotStart(f"{who} cannot start on {self.node}: {said}", hint=hint, node=self.node)
+            return Failed(f"{who} cannot start on {self.node}: {said}", hint=hint, node=self.node)
         reason, message = (dig(self.raw, "status", key, default="") for key in ("reason", "message"))
         if self.phase != "Failed" or not reason:
             return None
         if reason.startswith("OutOf") or (reason == "UnexpectedAdmissionError" and "devices unavailable" in message):
             return NoRoom(f"{self.node} had no room for {who}: {reason}: {message}", node=self.node)
-        kind = DidNotFinish if any(state.get("startedAt") for state in self._container.values()) else DidNotStart
-        return kind(f"{who} failed on {self.node}: {reason}: {message}", node=self.node)
+        return Failed(f"{who} failed on {self.node}: {reason}: {message}", node=self.node)
 
 
 class Pod:
@@ -189,9 +191,9 @@ class Pod:
         self.observe(raw or self.state.raw, raw is None)
 
     def wait_until_running(self) -> None:
-        _wait([self], "to run", lambda state: state.has_started, self._cluster.run.timeouts.start, _StartTimedOut)
+        _wait([self], "to run", lambda state: state.has_started, self._cluster.run.timeouts.start, StartTimedOut)
         if not self.state.running:
-            words = self.log()[-500:].strip()
+            words = last(self.log(), 500).strip()
             raise DidNotFinish(f"{self} exited with {self.state.exit_code} on {self.node}: {words}", node=self.node)
 
     def wait_until_finished(self, within: float | None = None) -> Outcome:
@@ -217,13 +219,21 @@ class Pod:
             return []
         return [f"{event.get('reason')}: {event.get('message')}" for event in events]
 
+    def require_no_trouble(self, state: PodState) -> None:
+        """Raise `NoRoom`, `DidNotStart` or `DidNotFinish` if in that state it will never run its script to the end."""
+        trouble = state.trouble(str(self))
+        if isinstance(trouble, Failed):
+            kind = DidNotFinish if state.has_run else DidNotStart
+            raise kind(trouble.reason, hint=trouble.hint, node=trouble.node)
+        if trouble:
+            raise trouble
+
     def _look(self) -> PodState:
         self._cluster.require_fresh()
         state = self.state
         if state.leaving:
             raise Busy(f"{self} was deleted by someone else", node=self.node)
-        if trouble := state.trouble(str(self)):
-            raise trouble
+        self.require_no_trouble(state)
         return state
 
 
@@ -233,11 +243,11 @@ def wait_until_started(pods: Sequence[Pod], *, or_held: bool = False) -> None:
     def is_there(state: PodState) -> bool:
         return state.has_started or (or_held and state.held and bool(state.address))
 
-    _wait(pods, "to start", is_there, pods[0]._cluster.run.timeouts.start, _StartTimedOut)
+    _wait(pods, "to start", is_there, pods[0]._cluster.run.timeouts.start, StartTimedOut)
 
 
 def wait_until_ended(pods: Sequence[Pod], within: float) -> None:
-    _wait(pods, "to finish", lambda state: state.exit_code is not None, within, _ScriptTimedOut)
+    _wait(pods, "to finish", lambda state: state.exit_code is not None, within, ScriptTimedOut)
 
 
 def _wait(pods: Sequence[Pod], to: str, until: Callable[[PodState], bool], within: float, late: type[Trouble]) -> None:

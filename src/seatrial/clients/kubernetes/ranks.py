@@ -125,7 +125,7 @@ class Ranks(Launch):
     def _write(self, thing: Thing, data: dict[str, str]) -> None:
         body = {"metadata": self._host.metadata(thing.name), "data": data}
         try:
-            self._host.api.create(CONFIG_MAPS, body, thing.where)
+            self._host.api.post(CONFIG_MAPS, body, thing.where)
         except Refused as refusal:
             raise DidNotStart(f"the ConfigMap for the address of rank 0 was not admitted: {refusal.message}") from None
 

@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from seatrial import evidence, naming
-from seatrial.clients.kubernetes import permissions, removal
-from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
+from seatrial.clients.kubernetes import discovery, leftovers, permissions, removal
+from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.launcher import KubernetesLauncher, pod_on
 from seatrial.clients.kubernetes.manifests import pod_manifest
 from seatrial.clients.kubernetes.mirror import Changes, Mirror
@@ -25,35 +25,52 @@ from seatrial.clients.kubernetes.nodes import (
     selected_nodes,
     take_census,
 )
+from seatrial.clients.kubernetes.ownership import RecordingApi
 from seatrial.clients.kubernetes.permissions import Permission
 from seatrial.clients.kubernetes.pods import Outcome, Pod, PodState
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
-from seatrial.errors import DidNotStart, NotAllowed, Unreachable
+from seatrial.errors import Blocked, DidNotStart, NotAllowed, Unreachable
 from seatrial.files import write_atomically
 from seatrial.launcher import Request
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
+from seatrial.run import Run
 from seatrial.systems import Finding, System
 from seatrial.text import listing, plural
-
-if TYPE_CHECKING:
-    from seatrial.run import Run
 
 P = TypeVar("P", bound=Pod)
 
 RBAC_REMEDY = "Have an admin apply deploy/rbac.yaml or deploy/rbac-one-namespace.yaml, and set kubernetes.namespace."
 _WATCHER_LABEL = "seatrial.io/watcher"  # lets each process of a run watch its own pods and no others
+_KAI_GROUP = "scheduling.run.ai"
+_KAI_KINDS = ("PodGroup", "Queue")
 
 
 class Kubernetes(System):
+    """A Kubernetes cluster. The `kubernetes` fixture gives it. What is made through it is removed when the check ends.
+
+    Example:
+        def test_scratch_is_writable(kubernetes):
+            outcome = kubernetes.run_on(kubernetes.gpu_nodes()[0].name, "touch /tmp/probe")
+            assert outcome.exit_code == 0, outcome.log
+
+    Attributes:
+        api: plain requests to the API server, such as `api.get(path)`.
+        section: the profile's `kubernetes` section.
+
+    Raises:
+        NotAllowed: from any method, if RBAC forbids a request.
+        Unreachable: from any method, if the API server does not answer or does not accept our credentials.
+    """
+
     name = "kubernetes"
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(run)
         assert run.profile.kubernetes
         self.section = run.profile.kubernetes
         self.timeouts = run.timeouts
-        self.api = Api(run, self.section)
+        self.api = RecordingApi(run, self.section)
         self.changes = Changes()
         self._watcher = secrets.token_hex(6)
         self._pods: dict[str, Pod] = {}
@@ -116,6 +133,39 @@ class Kubernetes(System):
     def free_gpus(self) -> Mapping[str, int]:
         return self.census().free
 
+    def create(self, manifest: Json, *, shared: bool = False, system: str = "kubernetes") -> Json:
+        """Create an object of any kind, and return it as stored. It is removed with its dependants after the check.
+
+        Example:
+            secret = kubernetes.create({"apiVersion": "v1", "kind": "Secret", "stringData": {"colour": "blue"}})
+            name = secret["metadata"]["name"]
+
+        Args:
+            manifest: it is not changed. Without a name it gets one that is unique; without a namespace, the run's.
+            shared: keep the object until the run ends.
+            system: the system whose clean-up removes it.
+
+        Raises:
+            ValueError: the manifest lacks `apiVersion` or `kind`.
+            Blocked: the cluster has no such kind, or an object of that name is there already. It is left alone.
+            Failed: the API server did not admit the object.
+        """
+        version, word = manifest.get("apiVersion"), manifest.get("kind")
+        if not (isinstance(version, str) and isinstance(word, str) and version and word):
+            raise ValueError("a manifest needs apiVersion and kind, such as batch/v1 and Job")
+        kind = next((kind for kind in discovery.in_version(self.api, version) if kind.resource.kind == word), None)
+        if kind is None:
+            raise Blocked(f"the API server has no kind {word} in {version}", hint="See `kubectl api-resources`.")
+        metadata = dict(manifest.get("metadata") or {})
+        name = metadata.get("name") or self.run.name(metadata.pop("generateName", word), shared=shared)
+        namespace = (metadata.get("namespace") or self.namespace) if kind.namespaced else ""
+        body = {**manifest, "metadata": {**metadata, "name": name, "namespace": namespace}}
+        with evidence.step(f"Create {word} {name}"):
+            stored, is_new = self.api.create_recorded(kind.resource, body, namespace, shared=shared, system=system)
+        if not is_new:
+            raise Blocked(f"{word} {name} exists already", hint="Leave the name out, and it gets one that is unique.")
+        return stored
+
     def manifest(self, purpose: str, script: str, *, gpus: int = 0, image: str | None = None) -> Json:
         """A pod that runs a shell script, for `submit`."""
         metadata = self.metadata(self.run.name(purpose))
@@ -132,7 +182,7 @@ class Kubernetes(System):
         self.run.ledger.record(pod.thing)
         self._pods[pod.name] = pod
         try:
-            self.api.create(PODS, pod.state.raw, pod.namespace)
+            self.api.post(PODS, pod.state.raw, pod.namespace)
         except (Refused, Forbidden) as refusal:
             if isinstance(refusal, Forbidden) or refusal.status < 500:
                 del self._pods[pod.name]
@@ -147,7 +197,17 @@ class Kubernetes(System):
     def start_on(
         self, node: str, script: str, *, gpus: int = 0, image: str | None = None, purpose: str = "probe"
     ) -> Pod:
-        """A pod put straight onto `node`. No scheduler sees it pending, so it can evict no one."""
+        """Put a pod straight onto `node`, and do not wait. No scheduler sees it pending, so it can evict no one.
+
+        Example:
+            pod = kubernetes.start_on("gpu-1", "sleep 600", gpus=1)
+            pod.wait_until_running()
+
+        The arguments are those of `run_on`.
+
+        Raises:
+            DidNotStart: the API server did not admit the pod.
+        """
         return pod_on(self, node, self.manifest(purpose, script, gpus=gpus, image=image), purpose)
 
     def run_on(
@@ -160,9 +220,23 @@ class Kubernetes(System):
         purpose: str = "probe",
         within: float | None = None,
     ) -> Outcome:
-        """Run a script on `node` to its end, and remove its pod. `within` limits the script, once it has started.
+        """Run a script on `node` to its end, and remove its pod. An exit code other than 0 raises nothing.
 
-        A scheduler may put another pod of this run on the cards that were reserved here; those are waited for.
+        Example:
+            outcome = kubernetes.run_on("gpu-1", "nvidia-smi -L", gpus=1)
+
+        Args:
+            node: the node's name.
+            script: POSIX shell text.
+            gpus: how many the pod gets. Reserve them with the `gpu` marker, or run a `Workload`, which does so itself.
+            image: by default the profile's.
+            purpose: a short word, for the pod's name and for messages.
+            within: seconds for the script, once it has started. By default `timeouts.start`.
+
+        Raises:
+            Busy: other people's pods left no room on the node. This run's own pods are waited for.
+            DidNotStart: the pod was not admitted, or the node could not start it.
+            DidNotFinish: the script ran for longer than `within`, or the node ended it.
         """
         request = Request(script, 1, (node,), gpus, within or self.timeouts.start, purpose=purpose, image=image)
         launch = self.launcher().start(request)
@@ -188,7 +262,18 @@ class Kubernetes(System):
         container: str | None = None,
         within: float | None = None,
     ) -> Outcome:
-        """Run a command in a running pod."""
+        """Run a command in a running pod, anyone's. It needs `get` and `create` on `pods/exec`.
+
+        Example:
+            outcome = kubernetes.exec(pod.namespace, pod.name, ["cat", "/etc/os-release"])
+
+        Args:
+            container: by default the pod's only one.
+            within: seconds; by default `timeouts.call`.
+
+        Raises:
+            Failed: the command could not be run, or did not end in time.
+        """
         from seatrial.clients.kubernetes.execution import execute
 
         return execute(self.api, namespace, pod, argv, container, within or self.timeouts.call)
@@ -198,12 +283,29 @@ class Kubernetes(System):
         if self._mirror:
             self._mirror.require_fresh()
 
-    def remove(self, things: Sequence[Thing]) -> None:
-        for resource in (PODS, CONFIG_MAPS, NAMESPACES):
-            self.remove_all(resource, things)
+    def remove(self, things: Sequence[Thing], *, after_pods: Sequence[Resource] = ()) -> None:
+        """Remove `things`, of any kind, with their dependants, and see them gone.
+
+        Owners go first, or they would replace their pods. `after_pods` are further kinds of seatrial's own.
+        """
+        own_kinds = [PODS, *after_pods, CONFIG_MAPS, NAMESPACES]
+        words = {resource.kind for resource in own_kinds}
+
+        def is_own(thing: Thing) -> bool:
+            has_place = bool(thing.where) != (thing.kind == NAMESPACES.kind)
+            return thing.kind in words and has_place and naming.is_ours(thing.name)
+
+        own = list(filter(is_own, things))
+        others = removal.AnyKind(self.api, self.run)
+        others.delete(thing for thing in things if not is_own(thing))
+        self.remove_all(PODS, own)
+        others.wait()
+        for resource in own_kinds[1:]:
+            self.remove_all(resource, own)
+        others.require_all_gone()
 
     def remove_all(self, resource: Resource, things: Sequence[Thing]) -> None:
-        """Delete those of `things` that are of this kind, and see them gone."""
+        """Delete those of `things` that are of this kind, and see them gone. Their names must be from `Run.name`."""
         things = [thing for thing in things if thing.kind == resource.kind]
         followed = {thing.name: self._pods[thing.name] for thing in things if thing.name in self._pods}
         for pod in followed.values():
@@ -213,13 +315,20 @@ class Kubernetes(System):
             self._pods.pop(name, None)
 
     def leftovers(self) -> list[Thing]:
-        own = [] if self.section.namespace else self.leftovers_of(self.name, NAMESPACES, "")
-        return self.leftovers_of(self.name, PODS, self.section.namespace or "") + own
+        """Objects of every kind, but for those that the `kai` system finds."""
+        here = self.section.namespace or ""
+        required = [PODS] if here else [PODS, NAMESPACES]
+
+        def skip(resource: Resource) -> bool:
+            is_kais = resource == CONFIG_MAPS or (resource.group == _KAI_GROUP and resource.kind in _KAI_KINDS)
+            return resource in required or (is_kais and self.run.profile.kai is not None)
+
+        found = [thing for resource in required for thing in self.leftovers_of(self.name, resource, here)]
+        return found + leftovers.of_every_kind(self.api, self.name, here, skip=skip)
 
     def leftovers_of(self, system: str, resource: Resource, namespace: str) -> list[Thing]:
-        """Objects of any run, known by their label and name."""
-        found = removal.labelled(self.api, resource, namespace)
-        return [Thing(system, resource.kind, name, where) for name, where in found if naming.read_name(name)]
+        """Objects of any run, known by their labels and name."""
+        return leftovers.of_kind(self.api, system, resource, namespace)
 
     def examine(self) -> Iterator[Finding]:
         yield from permissions.examine(self.api, self.permissions(), RBAC_REMEDY)
@@ -260,6 +369,7 @@ class Kubernetes(System):
         if self._mirror:
             self._mirror.close()
         self.api.close()
+        super().close()
 
     def _make_namespace(self) -> str:
         thing = self.run.ledger.record(Thing(self.name, NAMESPACES.kind, self.run.name("", shared=True)), shared=True)
@@ -267,7 +377,7 @@ class Kubernetes(System):
         security = {"pod-security.kubernetes.io/enforce": "restricted"}
         metadata["labels"] = security | self.section.namespace_labels | metadata["labels"]
         try:
-            self.api.create(NAMESPACES, {"metadata": metadata})
+            self.api.post(NAMESPACES, {"metadata": metadata})
         except Forbidden as refusal:
             self.run.ledger.strike([thing])
             raise NotAllowed(refusal.reason, hint="Set kubernetes.namespace to one that you may use.") from None
@@ -281,7 +391,7 @@ class Kubernetes(System):
             pod.observe(raw, gone)
 
 
-def connect(run: "Run") -> Kubernetes:
+def connect(run: Run) -> Kubernetes:
     return Kubernetes(run)
 
 

@@ -6,24 +6,22 @@ GPUs are idle elsewhere, as a pinned or multi-GPU pod may, KAI consolidates. A p
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from seatrial import evidence, waiting
 from seatrial.allocator import Need, Reservation
+from seatrial.clients.kai.context import Context
 from seatrial.clients.kubernetes.nodes import GpuNode
-from seatrial.errors import Blocked, Failed, NotApplicable
+from seatrial.errors import Blocked, Busy, Failed, NotApplicable
 from seatrial.text import duration, listing, plural
 
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
 
+class Capacity:
+    """The GPUs that the allocator holds for one check. If others take them, it waits for `patience` seconds."""
 
-class Room:
-    """The GPUs that the allocator holds for one check."""
-
-    def __init__(self, kai: "Kai", reserved: Callable[[], Reservation]) -> None:
+    def __init__(self, kai: Context, reserved: Callable[[], Reservation], patience: float | None = None) -> None:
         self._kai, self._cluster, self._reserved = kai, kai.cluster, reserved
         self._pinned = False
+        self._patience = kai.run.timeouts.gpu if patience is None else patience
 
     @cached_property
     def _held(self) -> list[Reservation]:
@@ -50,7 +48,8 @@ class Room:
         """Whether a pod may have quota or be pinned: it has a delay, nobody can be evicted, or the site agrees."""
         return self._kai.settings.preemption_delay or self._kai.run.profile.disruptive or not self._tenants
 
-    def require_leave_to(self, risk: str) -> None:
+    def require_safe_to(self, risk: str) -> None:
+        """Raise `NotApplicable` if doing `risk`, such as "pin a pod to a node", could evict someone here."""
         if not self.may_take_risks:
             raise NotApplicable(
                 f"it is disruptive here: it must {risk}, this KAI has no preemption delay, others run "
@@ -59,22 +58,27 @@ class Room:
 
     def allow_quota(self, gpus: float) -> None:
         """Quota is the right to reclaim, so a queue gets only as much as we hold free GPUs for."""
-        self.require_leave_to("give a queue quota")
+        self.require_safe_to("give a queue quota")
         if gpus > self.count:
             raise Failed(f"the check gives a queue a quota of {gpus:g}, more than its gpu marker reserves")
-        self.wait_until_there()
+        self.wait_until_free()
 
     def pin(self) -> None:
         """Keep the check's pods on the reserved nodes. Call it before the first pod."""
-        self.require_leave_to("pin a pod to a node")
+        self.require_safe_to("pin a pod to a node")
         if not self._kai.settings.preemption_delay:  # the run's other pods roam, and could be consolidated away
             self._exchange([Need(self.count, alone=True)])
         self._move_into_shard()
         self._pinned = True
 
+    def pin_as_reserved(self) -> None:
+        """As `pin`, for a caller that has itself reserved the right nodes, in the right way."""
+        self.require_safe_to("pin a pod to a node")
+        self._pinned = True
+
     def take_whole_nodes(self) -> None:
         """Exchange the reservation for every free GPU of the fewest nodes that have two in all, and pin to them."""
-        self.require_leave_to("fill a node")
+        self.require_safe_to("fill a node")
         self._cluster.census(fresh=True)
         free = self._free_in_shard()
 
@@ -106,16 +110,16 @@ class Room:
             return [self.inventory[node].hostname if node in self.inventory else node for node in self.nodes]
         return []
 
-    def wait_until_there(self) -> None:
+    def wait_until_free(self) -> None:
         """Before each submit: what was reserved must still be free of other people's pods."""
-        patience = self._kai.timeouts.gpu
+        patience = self._patience
         if self.nodes and self.shortage():
             waiting.wait(
                 "room that others took to be free again",
                 lambda: self._kai.guarded(self.shortage()),
                 lambda shortage: not shortage,
                 within=patience,
-                explain=lambda shortage: Blocked(f"{shortage}, for {duration(patience)}", hint=BUSY_HINT),
+                explain=lambda shortage: Busy(f"{shortage}, for {duration(patience)}", hint=BUSY_HINT),
                 shortest_pause=1,
             )
 
@@ -129,6 +133,9 @@ class Room:
     def is_contested(self) -> bool:
         """Whether others may be the reason that a pod finds no room."""
         return bool(self.shortage() or self._cluster.census().preemptible)
+
+    require_leave_to = require_safe_to  # the names of the first release
+    wait_until_there = wait_until_free
 
     def _free_in_shard(self) -> dict[str, int]:
         return {node: count for node, count in self._cluster.census().free.items() if self._in_shard({node: count})}
@@ -151,7 +158,7 @@ class Room:
         allocator = self._kai.run.gpus
         while self._held:
             allocator.release(self._held.pop())
-        self._held.extend(allocator.reserve(self._kai.system, need) for need in needs)
+        self._held.extend(allocator.reserve(self._cluster, need) for need in needs)
         evidence.current().gpus = self.count
 
 

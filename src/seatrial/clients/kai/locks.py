@@ -1,32 +1,29 @@
-"""Taking turns at something that only one check can use, across workers, runs and machines.
+"""A lock on something that only one check can use, across workers, runs and machines.
 
 Each check in line has an empty ConfigMap, and the oldest goes first. It is removed after the check's pods.
 """
 
 import hashlib
 import time
-from typing import TYPE_CHECKING
 
 from seatrial import naming, waiting
+from seatrial.clients.kai.context import Context
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS
-from seatrial.errors import Blocked
-from seatrial.ledger import Thing
+from seatrial.errors import Blocked, Busy
 from seatrial.run import RunFolder
 from seatrial.text import duration
-
-if TYPE_CHECKING:
-    from seatrial.clients.kai.trial import Kai
 
 _LABEL = "seatrial.io/turn"
 
 
-def take_turn(kai: "Kai", at: str) -> None:
+def acquire_lock(kai: Context, at: str) -> None:
+    """Wait for the lock called `at`, and hold it until the check ends."""
     topic, namespace = hashlib.sha256(at.encode()).hexdigest()[:16], kai.cluster.namespace
     line = kai.watch(CONFIG_MAPS, namespace, labels=f"{_LABEL}={topic}")
     metadata = kai.cluster.metadata(kai.run.name("turn"))
     metadata["labels"][_LABEL] = topic
-    ours = kai.run.ledger.record(Thing("kai", CONFIG_MAPS.kind, metadata["name"], namespace))
-    kai.api.create(CONFIG_MAPS, {"metadata": metadata}, namespace)
+    ours: str = metadata["name"]
+    kai.create_own(CONFIG_MAPS, {"metadata": metadata}, namespace)
     kept = {thing.name for thing in kai.run.ledger.kept()}
 
     def first() -> str:
@@ -41,11 +38,11 @@ def take_turn(kai: "Kai", at: str) -> None:
     waiting.wait(
         f"our turn at {at}",
         first,
-        ours.name.__eq__,
-        within=kai.timeouts.pending,
-        seen=lambda name: "it is ours" if name == ours.name else "another check is using it",
-        explain=lambda name: Blocked(
-            f"{at} was in use for {duration(kai.timeouts.pending)}, last by {name}",
+        ours.__eq__,
+        within=kai.run.timeouts.pending,
+        seen=lambda name: "it is ours" if name == ours else "another check is using it",
+        explain=lambda name: Busy(
+            f"{at} was in use for {duration(kai.run.timeouts.pending)}, last by {name}",
             hint="If that run is dead, `seatrial clean --run ID` frees it.",
         ),
         pause=kai.cluster.changes.pause,
