@@ -21,7 +21,7 @@ metadata: {name: seatrial, namespace: seatrial}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  # Empty ones, by which checks take turns.
+  # Locks between checks, and the address of a workload's first rank.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [scheduling.run.ai], resources: [bindrequests], verbs: [get]}
