@@ -1,5 +1,7 @@
 """Runs a workload as a gang, in a private queue that cannot reclaim, with each rank pinned to its node."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
@@ -12,7 +14,7 @@ from seatrial.clients.kubernetes.launcher import candidates
 from seatrial.clients.kubernetes.pods import wait_until_started
 from seatrial.clients.kubernetes.ranks import Ranks, blaming
 from seatrial.clients.kubernetes.resources import NODES, Json, dig
-from seatrial.errors import NotAllowed
+from seatrial.errors import NotAllowed, Trouble, Unreachable
 from seatrial.launcher import Launcher, Node, Request
 from seatrial.ledger import Thing
 from seatrial.workload import Workload
@@ -56,6 +58,20 @@ class KaiLauncher(Launcher):
     def close(self) -> None:
         while self._gangs:
             self._gangs.pop().kai.close()
+
+    @contextmanager
+    def _reserved(self, workload: Workload) -> Iterator[Workload]:
+        if not workload.gpus:
+            yield workload
+            return
+        reservation = self._run.gpus.reserve(self, self.need(workload), patience=workload.patience)
+        try:
+            yield replace(workload, nodes=workload.names or sorted(reservation.nodes))
+        except Trouble as trouble:
+            if not isinstance(trouble, Unreachable):  # else the gang may still be there
+                self._run.gpus.release(reservation)
+            raise
+        self._run.gpus.release(reservation)
 
     def _hostname(self, name: str) -> str:
         raw = self._system.cluster.api.find(NODES, name)
