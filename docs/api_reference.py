@@ -25,6 +25,8 @@ ONLY = {
     "Run": "name labels stop once",
     "Systems": "preflight",
 }
+# Their verbs are inherited. Their own methods are the whole scenarios of release 0.1.0.
+ONLY_INHERITED = ("Queue", "Ray")
 
 
 def stub() -> str:
@@ -56,7 +58,7 @@ def _entry(name: str, module: str) -> Iterator[str]:
         declared = [base for base in ours[1:] if base.__name__ in seatrial.__all__]
         yield "".join(f"A kind of [`{base.__name__}`](#{base.__name__.lower()})." for base in declared[:1])
         yield _markdown(thing.__doc__)
-        bodies = [_class(base).body for base in reversed(ours) if base not in declared]
+        bodies = [_class(base).body for base in reversed(ours[name in ONLY_INHERITED :]) if base not in declared]
         fields = [ast.unparse(node) for body in bodies for node in body if _is_field(node)]
         if fields and name not in ONLY:
             yield "Fields: " + ", ".join(f"`{field}`" for field in fields) + "."

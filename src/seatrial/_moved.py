@@ -94,7 +94,7 @@ class _Module(ModuleType):
             if new := _names_that_left(self.__name__).get(name):
                 module, _, attribute = new.partition(":")
                 return getattr(import_module(module), attribute)
-            if (child := f"{self.__name__}.{name}") in MOVED:
+            if _leads_to_a_row(child := f"{self.__name__}.{name}"):
                 return import_module(child)
         return super().__getattribute__(name)  # raises Python's own error
 

@@ -16,6 +16,8 @@ USES = """
 import pickle, pytest
 
 def test_old_paths():
+    import seatrial
+    assert seatrial.gone.deep.words.old_plural
     import seatrial.old_naming, seatrial.gone.deep.files, seatrial.reports.folder
     from seatrial import files, ledger, naming, text
     from seatrial.gone.deep.words import old_plural

@@ -1,4 +1,5 @@
 import pickle
+import subprocess
 import sys
 import textwrap
 
@@ -146,3 +147,24 @@ def test_two_packages_cannot_add_one_system(install):
     install("other", base="BASE")
     with pytest.raises(BadInput, match="base of the package one and of other: there is a system of that name"):
         registry.entries()
+
+
+def test_a_broken_plugin_stops_runs_and_commands_and_no_unrelated_project(install, tmp_path):
+    install("plug", "import absent", base="BASE")
+    (tmp_path / "site.yaml").write_text("lsf: {host: 'local://'}")
+    (tmp_path / "test_own.py").write_text(
+        "import sys, pytest\n"
+        "@pytest.mark.base\n"
+        "def test_light(): assert not {'plug', 'seatrial.profile', 'seatrial.systems'} & set(sys.modules)\n"
+    )
+
+    def call(*words):  # `-m` puts the folder, and so the plugin, on the path
+        return subprocess.run([sys.executable, "-m", *words], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    assert (done := call("pytest", "--strict-markers")).returncode == 0, done.stdout
+    site = "--site=site.yaml"
+    for words in (["pytest", site], ["seatrial", "run", site], ["seatrial", "init"], ["seatrial", "doctor", site]):
+        done = call(*words)
+        assert done.returncode == 4, words
+        assert "cannot use the system base of the package plug" in done.stderr
+        assert "Traceback" not in done.stderr + done.stdout
