@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 # By heading of docs/api.md: each name, and the module that defines it. `make docs` writes __init__.pyi from this.
 _API = {
     "Clients": {
-        "Kai": "seatrial.clients.kai.trial",
+        "Kai": "seatrial.clients.kai.client",
         "Kubernetes": "seatrial.clients.kubernetes.system",
         "Lsf": "seatrial.clients.lsf.client",
         "Queue": "seatrial.clients.queue.scheduler",

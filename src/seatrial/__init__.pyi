@@ -3,7 +3,7 @@ from seatrial import evidence
 from seatrial import waiting
 from seatrial.cleanup import refuse_others
 from seatrial.clients.batch.model import JobSpec
-from seatrial.clients.kai.trial import Kai
+from seatrial.clients.kai.client import Kai
 from seatrial.clients.kubernetes.system import Kubernetes
 from seatrial.clients.lsf.client import Lsf
 from seatrial.clients.queue.scheduler import Queue
