@@ -1,0 +1,77 @@
+"""One way to run work, on every system of the lab."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from benchmarks.audit import remains_of
+
+from seatrial import verdict, waiting
+from seatrial.lab.gpus.fleet import NODES, uuids
+
+from .test_on_the_lab import seatrial
+
+pytestmark = pytest.mark.lab
+
+LAUNCHERS = ["kubernetes", "kai", "slurm", "lsf", "ray"]
+
+ON_EACH_NODE = """
+import pytest
+from seatrial import Fleet, evidence
+
+@pytest.mark.parametrize("system", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in {}])
+def test_each_node_sees_a_gpu(fleet: Fleet, system):
+    results = fleet.on_each_node("nvidia-smi -L | wc -l; echo warning >&2; exit 3", gpus=1)
+    for result in results:
+        evidence.sample("GPUs", int(result.stdout), node=result.node, gpu=result.gpus[0])
+    assert {{(result.stderr, result.exit_code) for result in results}} == {{("warning\\n", 3)}}
+"""
+
+TWO_NODES = """
+import pytest
+from seatrial import Workload
+
+@pytest.mark.{}
+def test_two_nodes(launcher):
+    launcher.run(Workload('touch "$MEET/$SEATRIAL_RANK"; exec sleep {}', nodes=2, gpus=1, env={{"MEET": {!r}}}))
+"""
+
+
+def test_one_short_check_runs_on_every_gpu_node_of_each_scheduler(lab, tmp_path):
+    lab(*NODES)
+    (tmp_path / "test_site.py").write_text(ON_EACH_NODE.format(list(NODES)))
+    done = seatrial(tmp_path, "run", "--site", "lab", "test_site.py")
+    assert done.returncode == 0, done.stdout
+
+    checks = [check for check in verdict.load(tmp_path / "seatrial-reports").checks if not check.is_preflight]
+    assert {check.system: tuple(sample.node for sample in check.samples) for check in checks} == NODES
+    assert all(sample.value == 1 and sample.gpu in uuids(sample.node) for check in checks for sample in check.samples)
+    assert "GPUs, lowest first" in (tmp_path / "seatrial-reports/report.html").read_text()
+    assert "seatrial_sample{" in (tmp_path / "seatrial-reports/metrics.prom").read_text()
+
+
+@pytest.mark.parametrize("system", LAUNCHERS)
+def test_a_two_node_workload_leaves_nothing_after_a_kill_and_clean(lab, tmp_path, system):
+    lab()
+    meet, seconds = tmp_path / "meet", str(100_000 + os.getpid())
+    meet.mkdir()
+    (tmp_path / "test_site.py").write_text(TWO_NODES.format(system, seconds, str(meet)))
+    command = [sys.executable, "-m", "seatrial", "run", "--site", "lab", "test_site.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as runner:
+        try:
+            run = next(line for line in runner.stdout if line.startswith("seatrial: run ")).split()[2]
+            waiting.wait("both ranks", lambda: len(sleepers(seconds)) == 2 or runner.poll(), within=180)
+            assert sorted(path.name for path in meet.iterdir()) == ["0", "1"], runner.communicate()[0]
+        finally:
+            os.killpg(runner.pid, signal.SIGKILL)
+
+    cleaned = seatrial(tmp_path, "clean", "--site", "lab")
+    assert cleaned.returncode == 0, cleaned.stdout
+    waiting.wait("the rest to go", lambda: remains_of(run) + sleepers(seconds), lambda left: not left, within=30)
+
+
+def sleepers(seconds):
+    return [each.pid for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", seconds]]
