@@ -165,6 +165,10 @@ class Launcher(ABC):
         with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload, usable) as placed:
             return self.results(self.finish(self.request(placed)))
 
+    def need(self, workload: Workload, among: tuple[str, ...]) -> Need:
+        """The GPUs to reserve for `workload`, on any nodes or `among` these."""
+        return Need(workload.size * workload.gpus, per_node=workload.gpus, spread=True, among=among)
+
     def request(self, workload: Workload) -> Request:
         """`workload` as `start` takes it. Whoever calls this has reserved its GPUs, and named its nodes."""
         lists = workload.gpus > 0 if workload.list_gpus is None else workload.list_gpus
@@ -251,8 +255,7 @@ class Launcher(ABC):
         if not workload.gpus:
             yield replace(workload, nodes=among[: workload.size] or workload.size)
             return
-        need = Need(workload.size * workload.gpus, per_node=workload.gpus, spread=True, among=among)
-        reservation = self._run.gpus.reserve(self, need, patience=workload.patience)
+        reservation = self._run.gpus.reserve(self, self.need(workload, among), patience=workload.patience)
         try:
             yield replace(workload, nodes=workload.names or sorted(reservation.nodes))
         except Unreachable:

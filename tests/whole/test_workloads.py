@@ -1,13 +1,13 @@
 """One way to run work, on every system of the lab."""
 
 import os
+import runpy
 import signal
 import subprocess
 import sys
 
 import psutil
 import pytest
-from benchmarks.audit import remains_of
 
 from seatrial import verdict, waiting
 from seatrial.lab.gpus.fleet import NODES, uuids
@@ -19,15 +19,14 @@ pytestmark = pytest.mark.lab
 LAUNCHERS = ["kubernetes", "kai", "slurm", "lsf", "ray"]
 
 ON_EACH_NODE = """
-import pytest
-from seatrial import Fleet, evidence
+from seatrial import Fleet, evidence, for_each_scheduler
 
-@pytest.mark.parametrize("system", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in {}])
-def test_each_node_sees_a_gpu(fleet: Fleet, system):
+@for_each_scheduler
+def test_each_node_sees_a_gpu(fleet: Fleet):
     results = fleet.on_each_node("nvidia-smi -L | wc -l; echo warning >&2; exit 3", gpus=1)
     for result in results:
         evidence.sample("GPUs", int(result.stdout), node=result.node, gpu=result.gpus[0])
-    assert {{(result.stderr, result.exit_code) for result in results}} == {{("warning\\n", 3)}}
+    assert {(result.stderr, result.exit_code) for result in results} == {("warning\\n", 3)}
 """
 
 TWO_NODES = """
@@ -42,19 +41,20 @@ def test_two_nodes(launcher):
 
 def test_one_short_check_runs_on_every_gpu_node_of_each_scheduler(lab, tmp_path):
     lab(*NODES)
-    (tmp_path / "test_site.py").write_text(ON_EACH_NODE.format(list(NODES)))
+    (tmp_path / "test_site.py").write_text(ON_EACH_NODE)
     done = seatrial(tmp_path, "run", "--site", "lab", "test_site.py")
     assert done.returncode == 0, done.stdout
 
     checks = [check for check in verdict.load(tmp_path / "seatrial-reports").checks if not check.is_preflight]
-    assert {check.system: tuple(sample.node for sample in check.samples) for check in checks} == NODES
+    assert {check.system: tuple(sample.node for sample in check.samples) for check in checks}.items() >= NODES.items()
     assert all(sample.value == 1 and sample.gpu in uuids(sample.node) for check in checks for sample in check.samples)
     assert "GPUs, lowest first" in (tmp_path / "seatrial-reports/report.html").read_text()
     assert "seatrial_sample{" in (tmp_path / "seatrial-reports/metrics.prom").read_text()
 
 
 @pytest.mark.parametrize("system", LAUNCHERS)
-def test_a_two_node_workload_leaves_nothing_after_a_kill_and_clean(lab, tmp_path, system):
+def test_a_two_node_workload_leaves_nothing_after_a_kill_and_clean(lab, tmp_path, pytestconfig, system):
+    remains_of = runpy.run_path(str(pytestconfig.rootpath / "benchmarks/audit.py"))["remains_of"]
     lab()
     meet, seconds = tmp_path / "meet", str(100_000 + os.getpid())
     meet.mkdir()

@@ -1,7 +1,5 @@
 """Runs a workload as a gang, in a private queue that cannot reclaim, with each rank pinned to its node."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
@@ -14,7 +12,7 @@ from seatrial.clients.kubernetes.launcher import candidates
 from seatrial.clients.kubernetes.pods import wait_until_started
 from seatrial.clients.kubernetes.ranks import Ranks, blaming
 from seatrial.clients.kubernetes.resources import NODES, Json, dig
-from seatrial.errors import NotAllowed, Trouble, Unreachable
+from seatrial.errors import NotAllowed
 from seatrial.launcher import Launcher, Node, Request
 from seatrial.ledger import Thing
 from seatrial.workload import Workload
@@ -41,11 +39,10 @@ class KaiLauncher(Launcher):
             found.append(node if node.unusable or self._is_in_pool(raw) else replace(node, unusable=_OTHER_POOL))
         return found
 
-    def need(self, workload: Workload) -> Need:
+    def need(self, workload: Workload, among: tuple[str, ...]) -> Need:
         """Without a delay, the run's other pods roam, and our pinned gang could have them consolidated away."""
-        among = workload.names or tuple(node.name for node in self.gpu_nodes() if not node.unusable)
-        alone = not self._system.install.settings.preemption_delay
-        return Need(workload.size * workload.gpus, per_node=workload.gpus, alone=alone, spread=True, among=among)
+        in_pool = among or tuple(node.name for node in self.gpu_nodes() if not node.unusable)
+        return replace(super().need(workload, in_pool), alone=not self._system.install.settings.preemption_delay)
 
     def start(self, request: Request) -> Ranks:
         names = request.nodes or candidates(self.nodes(), request.size)[: request.size]
@@ -58,20 +55,6 @@ class KaiLauncher(Launcher):
     def close(self) -> None:
         while self._gangs:
             self._gangs.pop().kai.close()
-
-    @contextmanager
-    def _reserved(self, workload: Workload) -> Iterator[Workload]:
-        if not workload.gpus:
-            yield workload
-            return
-        reservation = self._run.gpus.reserve(self, self.need(workload), patience=workload.patience)
-        try:
-            yield replace(workload, nodes=workload.names or sorted(reservation.nodes))
-        except Trouble as trouble:
-            if not isinstance(trouble, Unreachable):  # else the gang may still be there
-                self._run.gpus.release(reservation)
-            raise
-        self._run.gpus.release(reservation)
 
     def _hostname(self, name: str) -> str:
         raw = self._system.cluster.api.find(NODES, name)
