@@ -44,3 +44,10 @@ look() {
   part mask echo "${CUDA_VISIBLE_DEVICES-unset}"
   part cards cards
 }
+
+# /proc tells of the whole machine, where `nproc` or a cgroup would give the job's share.
+host() {
+  echo "Kernel: $(uname -r)"
+  echo "CPUs: $(grep -c '^processor' /proc/cpuinfo)"
+  head -n 1 /proc/meminfo
+}

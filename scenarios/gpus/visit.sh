@@ -1,4 +1,4 @@
-# Reads the cards, then runs the CUDA probe on them. Given: limit, gpus, python, probe, ptx.
+# Reads the host and its cards, then runs the CUDA probe on them. Given: limit, gpus, python, probe, ptx.
 compute() {
   for candidate in "${python:-python3}" "${python:-python}" "${python:-/usr/libexec/platform-python}"; do
     if command -v "$candidate" >/dev/null 2>&1; then
@@ -10,5 +10,8 @@ compute() {
   return 127
 }
 
+part began date +%s
+part host host
 part report report
 part compute compute
+part ended date +%s

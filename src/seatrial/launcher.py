@@ -141,6 +141,10 @@ class Launcher(ABC):
         """The nodes that have GPUs, or should have."""
         return [node for node in self.nodes() if node.gpus]
 
+    def nodes_outside_scope(self) -> list[Node]:
+        """The nodes that the scheduler has and the profile leaves out, so that a declared one is not called absent."""
+        return []
+
     def in_scope(self, nodes: Iterable[Node]) -> list[Node]:
         """`nodes` without those that `--nodes` does not name, or that `ignore_nodes` does."""
         return [node for node in nodes if not self._run.profile.leaves_out(self.gpu_pool, node.name)]

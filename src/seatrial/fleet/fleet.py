@@ -226,11 +226,12 @@ def _in_order(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _health_row(visit: Visit) -> Row:
-    gpus = [GpuResult(gpu.id, gpu.health.standing, gpu.model, str(gpu.health)) for gpu in visit.gpus]
+    gpus = [GpuResult(gpu.id, gpu.health.standing, gpu.model, str(gpu.health), gpu.serial) for gpu in visit.gpus]
     judged = sum(gpu.standing != "unproven" for gpu in gpus)
     gap = "reporting nothing" if judged < len(gpus) else visit.gap_in_sight
     found = [(gpu.id, *fault) for gpu in visit.gpus for fault in zip(gpu.health.kinds, gpu.health.faults, strict=True)]
-    return Row(visit.node, judged, gap, visit.why, visit.reading_faults + _card_faults(visit, found), gpus=gpus)
+    faults = visit.reading_faults + _card_faults(visit, found)
+    return Row(visit.node, judged, gap, visit.why, faults, gpus=gpus, facts=visit.facts)
 
 
 def _compute_row(visit: Visit) -> Row:
@@ -239,14 +240,17 @@ def _compute_row(visit: Visit) -> Row:
         return Row(visit.node, 0, visit.gap, visit.why, visit.reading_faults if visit.failure else [])
     if computation.obstacle:
         return Row(visit.node, 0, "where the probe cannot run", computation.obstacle)
-    models = {gpu.id: gpu.model for gpu in visit.gpus}
-    gpus = [GpuResult(card.id, card.standing, models.get(card.id, ""), card.detail) for card in computation.cards]
+    read = {gpu.id: gpu for gpu in visit.gpus}
+    gpus = [
+        replace(card, model=read[card.id].model, serial=read[card.id].serial) if card.id in read else card
+        for card in computation.cards
+    ]
     contrast = "nvidia-smi works, but " if visit.gpus and not visit.reading_faults else ""
     faults = _card_faults(visit, [(gpu.id, "compute", gpu.detail) for gpu in gpus if gpu.standing == "failed"])
     if computation.fault:
         faults.insert(0, FaultText.of(name, "compute", contrast + computation.fault))
     gap = visit.gap if visit.given < visit.node.gpus or visit.is_sliced else "missing"
-    return Row(visit.node, len(gpus), gap, visit.why, faults, gpus=gpus)
+    return Row(visit.node, len(gpus), gap, visit.why, faults, gpus=gpus, facts=visit.facts)
 
 
 def _card_faults(visit: Visit, found: Sequence[tuple[str, str, str]]) -> list[str]:

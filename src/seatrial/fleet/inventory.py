@@ -124,13 +124,13 @@ def _unusable_row(visit: Visit) -> Row:
 
 def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
     name = visit.node.name
-    row = Row(visit.node, len(visit.gpus), visit.gap_in_sight, visit.why, visit.reading_faults)
+    row = Row(visit.node, len(visit.gpus), visit.gap_in_sight, visit.why, visit.reading_faults, facts=visit.facts)
     row.faults += [FaultText.saying(name, "count", text) for text in _count_faults(visit, group, peers)]
     row.faults += [FaultText.saying(name, "driver", text) for text in _driver_faults(visit, group, peers)]
     differing = defaultdict(list)
     for gpu in visit.gpus:
         kind, difference = _difference(gpu.model, gpu.memory_mib, group, peers)
-        row.gpus.append(GpuResult(gpu.id, "failed" if difference else "passed", gpu.model, difference))
+        row.gpus.append(GpuResult(gpu.id, "failed" if difference else "passed", gpu.model, difference, gpu.serial))
         if difference:
             differing[kind, difference].append(gpu.id)
     for (kind, difference), ids in differing.items():

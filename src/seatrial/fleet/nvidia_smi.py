@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from seatrial.text import printable
+from seatrial.text import first, printable
 
 OPENING, CLOSING = "<nvidia_smi_log>", "</nvidia_smi_log>"
 MOST_REPORTS = 100_000
@@ -24,6 +24,11 @@ _COMPLAINT = re.compile(r"Unable to determine the device handle[^\n<]*|[^\n<>]{0
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 _BULK = {"supported_clocks", "processes", "accounted_processes"}
 _DEEPEST = 8
+_POWER_LIMITS = (
+    "gpu_power_readings/current_power_limit",  # from schema 12
+    "power_readings/enforced_power_limit",
+    "power_readings/power_limit",
+)
 
 
 class Unreadable(Exception):
@@ -50,6 +55,25 @@ class Card:
     def memory_mib(self) -> int | None:
         total = self.number("fb_memory_usage/total")
         return None if total is None else int(total)
+
+    @property
+    def serial(self) -> str:
+        """The number on its label. Cloud hosts hide it behind zeros."""
+        serial = self.fields.get("serial", "")
+        return serial if serial.strip("0") else ""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Its firmware and modes, as far as it reports them, by the names that reports use."""
+        watts = next(filter(None, map(self.number, _POWER_LIMITS)), None)
+        vbios = self.fields.get("vbios_version", "")
+        found = {
+            "VBIOS": vbios if vbios.strip("0.") else "",
+            "ECC mode": self.fields.get("ecc_mode/current_ecc", ""),
+            "MIG mode": self.fields.get("mig_mode/current_mig", ""),
+            "power limit": f"{watts:g} W" if watts else "",
+        }
+        return {name: value for name, value in found.items() if value}
 
     @property
     def is_split(self) -> bool:
@@ -142,4 +166,4 @@ def _what_else(text: str) -> str:
         return "it is empty"
     if "NVSMI LOG" in text or re.search(r"\| NVIDIA-SMI \d", text):
         return "it is nvidia-smi's text output, not the XML of `nvidia-smi -q -x`"
-    return f"it holds no {OPENING} element, but says: {printable(_clean(text[:2000]))}"
+    return f"it holds no {OPENING} element, but says: {printable(first(' '.join(first(text, 2000).split()), 200))}"

@@ -7,6 +7,7 @@
 			<current_mig>Disabled</current_mig>
 			<pending_mig>Disabled</pending_mig>
 		</mig_mode>
+		<serial>$serial</serial>
 		<uuid>$uuid</uuid>
 		<minor_number>$slot</minor_number>
 		<vbios_version>96.00.74.00.01</vbios_version>
@@ -86,6 +87,9 @@
 			<gpu_temp_max_gpu_tlimit_threshold>0 C</gpu_temp_max_gpu_tlimit_threshold>
 			<memory_temp>41 C</memory_temp>
 		</temperature>
+		<gpu_power_readings>
+			<current_power_limit>700.00 W</current_power_limit>
+		</gpu_power_readings>
 		<fabric>
 			<state>Completed</state>
 			<status>Success</status>

@@ -7,6 +7,7 @@ The cards that the work may see are `NVIDIA_VISIBLE_DEVICES` (UUIDs, `all` or `v
 
 import shlex
 import sys
+import zlib
 from importlib import resources
 from string import Template
 from typing import Any
@@ -63,6 +64,7 @@ class Gpus(Part):
         template, present = Template(_source("card.xml")), []
         for slot, uuid in enumerate(uuids(node)):
             card = HEALTHY_CARD | {"slot": slot, "uuid": uuid, "bus": f"00000000:{0x18 + 0x20 * slot:02X}:00.0"}
+            card["serial"] = f"165{zlib.crc32(uuid.encode()):010}"
             for damage in faults:
                 card |= damage.node | (damage.card if slot == PER_NODE - 1 else {})
             write_atomically(folder / f"{slot}.xml", template.substitute(card))
