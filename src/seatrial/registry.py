@@ -119,6 +119,15 @@ BUILT_IN = (
         fleet=True,
         options={"--slurm-host": ("host", "HOST"), "--slurm-profile": ("profile", "PATH")},
     ),
+    SystemEntry(
+        "machines",
+        "Machines",
+        section="seatrial.profile.machines:MachinesSection",
+        client="seatrial.clients.machines.system:Machines",
+        suite="seatrial.suites.machines",
+        fleet=True,
+        options={"--machines-host": ("host", "HOST"), "--machines-nodes": ("nodes", "NODES")},
+    ),
 )
 
 # A system's name is also a marker and a fixture. The profile's model refuses the names of its own keys.

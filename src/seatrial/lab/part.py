@@ -20,7 +20,7 @@ from seatrial.processes import die_with_parent
 if TYPE_CHECKING:
     from rich.console import Console
 
-PARTS = ("gpus", "ray", "queue", "kubernetes", "kai", "sshd", "lsf", "slurm")
+PARTS = ("gpus", "ray", "queue", "kubernetes", "kai", "sshd", "lsf", "slurm", "machines")
 START_LIMIT = 180.0
 _INHERITED = ("PATH", "USER", "LOGNAME", "LANG", "SEATRIAL_LAB_DIR", "XDG_CACHE_HOME")
 

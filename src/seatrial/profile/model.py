@@ -15,6 +15,7 @@ from seatrial.profile.gpus import GpusSection
 from seatrial.profile.kai import KaiSection
 from seatrial.profile.kubernetes import KubernetesSection
 from seatrial.profile.lsf import LsfSection
+from seatrial.profile.machines import MachinesSection
 from seatrial.profile.queue import QueueSection
 from seatrial.profile.ray import RaySection
 from seatrial.profile.slurm import SlurmSection
@@ -160,6 +161,9 @@ class Profile(Section):
 
     only_nodes: HostList = ""
     """Test these nodes, all of them and no others. `--nodes` sets it."""
+
+    machines: MachinesSection | None = None
+    """Hosts with no scheduler, over ssh, or this machine."""
 
     @model_validator(mode="before")
     @classmethod

@@ -37,20 +37,27 @@ class Ended:
 
 
 class Child:
-    """A shell line in a session of its own. Its streams are files, so no grandchild can hold up a read."""
+    """A shell line in a session of its own. Its streams are files, so no grandchild can hold up a read.
 
-    def __init__(self, line: str, env: Mapping[str, str], *, stdin: bytes = b"", afterwards: str = ":") -> None:
+    With `keep_open` its standard input is a pipe, which ends with `close_input`, or when this process does.
+    """
+
+    def __init__(
+        self, line: str, env: Mapping[str, str], *, stdin: bytes = b"", afterwards: str = ":", keep_open: bool = False
+    ) -> None:
         with contextlib.ExitStack() as stack:
-            given, self._out, self._err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-            given.write(stdin)
-            given.seek(0)
+            self._out, self._err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            given = None if keep_open else stack.enter_context(tempfile.TemporaryFile())
+            if given:
+                given.write(stdin)
+                given.seek(0)
             watched, self._tether = os.pipe()
             stack.callback(os.close, self._tether)
             try:
                 script = _TETHERED.format(errors=self._err.fileno(), afterwards=afterwards, line=line)
                 self._process = subprocess.Popen(
                     ["/bin/sh", "-c", script],
-                    stdin=given,
+                    stdin=given or subprocess.PIPE,
                     stdout=self._out,
                     stderr=watched,
                     env=env,
@@ -61,6 +68,22 @@ class Child:
                 os.close(watched)
             self._resources = stack.pop_all()
         self._late = False
+        self.send(stdin)
+
+    def send(self, data: bytes) -> None:
+        """Write to an input that was kept open. A process that has ended is no error here."""
+        if self._process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.write(data)
+                self._process.stdin.flush()
+
+    def close_input(self) -> None:
+        if self._process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.close()
+
+    def output(self) -> str:
+        return _read(self._out).decode(errors="replace")
 
     def is_running(self) -> bool:
         return self._process.poll() is None
@@ -91,6 +114,7 @@ class Child:
     def close(self) -> None:
         self._kill()
         self._process.wait()
+        self.close_input()
         self._resources.close()
 
     def _keep_watch(self, over: threading.Event, deadline: float, heed_interruptions: bool) -> None:

@@ -22,7 +22,12 @@ _SSH_OPTIONS = (
     *("BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "ClearAllForwardings=yes", "ForwardAgent=no"),
     *("ForwardX11=no", "ServerAliveInterval=5", "ServerAliveCountMax=3", "ControlPersist=no", "LogLevel=INFO"),
 )
+_DIRECT_OPTIONS = (
+    *("StrictHostKeyChecking=yes", "NoHostAuthenticationForLocalhost=no", "UpdateHostKeys=no"),
+    *("ControlMaster=no", "ControlPath=none"),
+)
 _LONGEST_SOCKET_FOLDER = 60
+_UNKNOWN_NAME = r"Name or service not known|nodename nor servname"
 _LASTING = {
     r"Host key verification failed|HOST IDENTIFICATION HAS CHANGED": (
         "its host key, or a jump host's, is unknown or has changed",
@@ -36,12 +41,16 @@ _LASTING = {
         "the cluster refused our credentials, or we its certificate",
         "Check the kubeconfig, and the permission to create pods/exec.",
     ),
-    r"Name or service not known|nodename nor servname": ("its name is not known", "Check the profile's host."),
+    _UNKNOWN_NAME: ("its name is not known", "Check the profile's host."),
     r"not found|does not exist|Can't open user config|Bad configuration option|^sudo:": (
         "the way to it is not set up",
         "Check the profile's host, and the programs and files that it needs.",
     ),
 }
+
+
+class NoEntry(Unreachable):
+    """The keys or the set-up keep us out. That says nothing about the health of the host."""
 
 
 class Route:
@@ -66,7 +75,8 @@ class Route:
         lines = [line.strip() for line in said.splitlines() if line.strip()]
         for pattern, (cause, hint) in _LASTING.items():
             if telling := [line for line in lines[-4:] if re.search(pattern, line)]:
-                return Unreachable(f"cannot log in to {self.name}: {cause} ({telling[-1]})", hint=hint)
+                kind = Unreachable if pattern == _UNKNOWN_NAME else NoEntry
+                return kind(f"cannot log in to {self.name}: {cause} ({telling[-1]})", hint=hint)
         return Transient(
             f"cannot log in to {self.name}: {'; '.join(lines[-3:]) or 'the connection closed without a word'}",
             hint="Check that the host is up, and that the same login works by hand without a prompt.",
@@ -153,6 +163,16 @@ def route_to(host: str, limit: float) -> Route:
         words = ["kubectl", "exec", "-i", *flags, name, "--", "/bin/sh", "-c", backend.get_command("sh")]
         return Route(f"pod {name}", shlex.join(words))
     return Route(host, shlex.join([sys.executable, "-I", str(Path(__file__).with_name("relay.py")), host]))
+
+
+def direct_route_to(host: str, limit: float) -> Route:
+    """To this machine, or by ssh with no shared connection. The host key must be known, whatever ssh_config says."""
+    name, options = parse_hostspec(host)
+    if options.get("connection") == "local":
+        return route_to(host, limit)
+    options |= {"timeout": int(options.get("timeout", max(1, round(limit)))), "controlpersist": 0}
+    extra = shlex.join(word for option in (*_SSH_OPTIONS, *_DIRECT_OPTIONS) for word in ("-o", option))
+    return Route(name, _command_line(get_backend(name, **options, ssh_extra_args=extra)))
 
 
 def _command_line(backend: Any) -> str:

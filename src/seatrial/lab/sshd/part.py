@@ -84,7 +84,7 @@ class Sshd(Part):
         (self.folder / "ssh_config").write_text(f"""\
 Host lab-inner
   ProxyJump lab-login
-Host lab-login lab-inner
+Host *
   HostName 127.0.0.1
   Port {self.port}
   User {self.user}
@@ -118,6 +118,7 @@ AllowStreamLocalForwarding no
 AllowTcpForwarding local
 PermitOpen 127.0.0.1:{self.port}
 MaxStartups 100
+AcceptEnv SEATRIAL_LAB_NODE
 SetEnv "HOME={self.folder}/home"
 {helpers}""")
 

@@ -1,0 +1,1 @@
+"""Three hosts with no scheduler."""
