@@ -16,7 +16,7 @@ shares_the_visit = pytest.mark.creates("1 job or pod per GPU node, within gpu_bu
 
 @shares_the_visit
 def test_every_gpu_is_there(fleet: Fleet) -> None:
-    """Each node has the count, model, memory and driver that the profile declares, or else that its peers have."""
+    """Each node has the cards, driver, memory and CPUs that the profile declares, or else that its peers have."""
     fleet.inventory().require_no_faults()
 
 

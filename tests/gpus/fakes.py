@@ -2,11 +2,16 @@
 
 import json
 import threading
+import time
 
 from seatrial.launcher import Node
 
 H100 = {
     "product_name": "NVIDIA H100 80GB HBM3",
+    "vbios_version": "96.00.74.00.01",
+    "ecc_mode/current_ecc": "Enabled",
+    "mig_mode/current_mig": "Disabled",
+    "gpu_power_readings/current_power_limit": "700.00 W",
     "fb_memory_usage/total": "81559 MiB",
     "pci/pci_gpu_link_info/pcie_gen/max_link_gen": "5",
     "pci/pci_gpu_link_info/pcie_gen/current_link_gen": "1",
@@ -49,8 +54,13 @@ def probe(uuids):
     return "\n".join(map(json.dumps, events))
 
 
+def host(gib=1000, cpus=64, kernel="5.15.0-91-generic", ahead=0):
+    now, text = int(time.time() + ahead), f"Kernel: {kernel}\nCPUs: {cpus}\nMemTotal:   {int(gib * 2**20)} kB"
+    return part("began", now) + part("host", text) + part("ended", now)
+
+
 class Cluster:
-    """A route. Tests change `free`, `cards` and `drivers`, or put an output or an error into `answers`."""
+    """A route. Tests change `free`, `cards`, `hosts` and `drivers`, or put an output or an error into `answers`."""
 
     name = gpu_pool = "slurm"
 
@@ -58,7 +68,7 @@ class Cluster:
         self.listed = [n if isinstance(n, Node) else Node(f"gpu-{i}", n) for i, n in enumerate(nodes, 1)]
         self.free = {node.name: node.gpus - node.withheld for node in self.listed if not node.unusable}
         self.cards = {n.name: [H100 | {"uuid": f"GPU-{n.name}-{i}"} for i in range(n.gpus)] for n in self.listed}
-        self.drivers, self.answers, self.visits = {}, {}, []
+        self.drivers, self.hosts, self.answers, self.visits = {}, {}, {}, []
         self.during_visit = lambda node: None
         self.held = self.peak = 0
         self.lock = threading.Lock()
@@ -85,4 +95,5 @@ class Cluster:
                 self.held -= gpus
 
     def read(self, node, script, within, gpus=None):
-        return part("report", report(*self.cards[node][:gpus], driver=self.drivers.get(node, "550.54.15")))
+        cards = report(*self.cards[node][:gpus], driver=self.drivers.get(node, "550.54.15"))
+        return (host(**self.hosts[node]) if node in self.hosts else "") + part("report", cards)

@@ -4,12 +4,15 @@ import ast
 import os
 import shutil
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
 from seatrial import scripts
 from seatrial.errors import Blocked
 from seatrial.fleet.compute import read_probe
+from seatrial.fleet.host import read_host
 from seatrial.fleet.isolation import read_look
 from seatrial.fleet.nvidia_smi import read_all
 from seatrial.lab.gpus.faults import DAMAGE
@@ -69,6 +72,27 @@ def test_one_wrong_bit_is_laid_to_its_card(node):
 )
 def test_a_broken_driver_is_named(node, fault, says):
     assert compute(node, fault).fault.startswith(says)
+
+
+@pytest.mark.skipif(not Path("/proc/meminfo").exists(), reason="needs Linux")
+def test_the_host_is_the_whole_machine_whatever_the_jobs_share():
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cpus)])
+    try:
+        sent, script = time.time(), scripts.script("read", limit=60)
+        output = subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True, timeout=90).stdout
+    finally:
+        os.sched_setaffinity(0, cpus)
+    host = read_host(output, sent=sent, received=time.time())
+    assert host.cpus == Path("/proc/cpuinfo").read_text().count("processor\t")
+    assert host.memory_mib == int(Path("/proc/meminfo").read_text().split()[1]) // 1024
+    assert host.kernel == os.uname().release
+    assert host.clock[0] <= 0 <= host.clock[1]
+
+
+def test_a_python_that_cannot_load_has_not_started_the_probe(node):
+    computation = compute(node, "gpus-broken-python")
+    assert (computation.started, "libpython" in computation.obstacle) == (False, True)
 
 
 def test_the_probe_touches_no_card_if_some_are_not_ours(node):

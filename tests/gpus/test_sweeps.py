@@ -19,14 +19,6 @@ from .fakes import Cluster, part
 BANDWIDTH = {"name": "bandwidth", "run": "bw", "pattern": r"(\S+) GB/s", "unit": "GB/s", "floor": 40}
 
 
-@pytest.fixture
-def fleet(make_run):
-    def make(cluster, *settings, reader=None, **gpus):
-        return Fleet(make_run({"slurm": {"host": "local://"}, "gpus": gpus}, *settings), cluster, reader)
-
-    return make
-
-
 def test_one_visit_to_each_node_answers_three_questions(fleet, record):
     cluster = Cluster(8, 8, 8)
     site = fleet(cluster)

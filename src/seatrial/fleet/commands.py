@@ -1,4 +1,4 @@
-"""A site's own command on each node, with the number that it prints held to a floor."""
+"""A site's own command on each node, and a floor for the number that it prints."""
 
 import contextlib
 import math
@@ -15,6 +15,7 @@ from seatrial.launcher import Node
 from seatrial.profile.gpus import SiteCommand
 from seatrial.run import Run
 from seatrial.sweep import Sweep
+from seatrial.text import first
 
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 
@@ -60,7 +61,7 @@ def judge_output(command: SiteCommand, output: scripts.Part) -> tuple[float | No
         return None, f"{command.name} printed nothing that matches {command.pattern}"
     numbers = [_number(text) for text in found]
     if odd := [text for text, number in zip(found, numbers, strict=True) if not math.isfinite(number)]:
-        return None, f"{command.name} printed {odd[0][:40]!r} where a number should be"
+        return None, f"{command.name} printed {first(odd[0], 40)!r} where a number should be"
     lowest = min(numbers)
     if command.floor is not None and lowest < command.floor:
         return lowest, f"{command.name} is {_amount(lowest, command)}, under the floor of {command.floor:,g}"

@@ -11,12 +11,16 @@ from seatrial.text import plural
 
 @dataclass
 class Computation:
-    """The probe on one node. `fault` concerns no one card. `obstacle` is why it could not be tried."""
+    """The probe on one node. `fault` concerns no one card. `obstacle` is why it could not be tried.
+
+    It has not `started` if Python is missing, broken or hangs.
+    """
 
     cards: list[GpuResult] = field(default_factory=list)
     fault: str = ""
     obstacle: str = ""
     has_python: bool = True
+    started: bool = True
 
 
 def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Computation:
@@ -26,7 +30,7 @@ def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Comp
     if "started" not in last:
         absent = output.status == 127 and output.text.startswith("there is no")
         obstacle = output.text.strip() if absent else f"Python {output.ending(limit)}"
-        return Computation(obstacle=obstacle, has_python=output.status is None or output.timed_out)
+        return Computation(obstacle=obstacle, has_python=output.status is None or output.timed_out, started=False)
 
     tried = [event for event in events if event["event"] == "tried"]
     outcome = Computation([_card(event, event["problem"]) for event in tried])

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from seatrial import blame, evidence, registry
-from seatrial.errors import Blocked, NotApplicable
+from seatrial.errors import Blocked, CannotRun, NotApplicable
 from seatrial.fleet import commands, each_node, inventory, isolation
 from seatrial.fleet.census import Census, Visit
 from seatrial.fleet.findings import FaultText, Findings, Row, tally
@@ -18,10 +18,12 @@ from seatrial.profile.gpus import NodeGroup
 from seatrial.records import GpuResult
 from seatrial.registry import TITLES
 from seatrial.run import Run
+from seatrial.sweep import REFUSED
 from seatrial.text import listing, plural
 from seatrial.workload import RankResult, Workload
 
 _STAND_INS = "The GPU fleet checks ran against stand-ins for nvidia-smi and CUDA: no hardware is proven"
+_NO_PYTHON = "Repair Python on the node, or set gpus.python to one that every node has."
 _CONFINEMENT = {
     "kubernetes": "Have the container runtime ignore NVIDIA_VISIBLE_DEVICES in unprivileged containers.",
     "lsf": "Add gpu to LSB_RESOURCE_ENFORCE, or set `gpus.confined: false` if the site does without.",
@@ -86,15 +88,12 @@ class Fleet:
         return each_node.run_everywhere(self._run, launcher, nodes, workload)
 
     def inventory(self) -> Findings:
-        """Count, model, memory and driver of each node, against the profile and against its peers."""
-        if self._declared and not self._simulated and not self._listed:
-            rows = []
-        else:
-            rows = inventory.judge_nodes(self._system, self._visits(), self._settings)
-        whole = not self._run.profile.only_nodes
-        rows += inventory.absent_nodes(self._system, self._every, self._declared, self._is_left_out, count=whole)
-        remedy = "Look for Xid errors in the node's kernel log; if it is meant to differ, say so in gpus.inventory."
-        return self._conclude("the GPU inventory", rows, remedy)
+        """Each node's cards, driver, size and settings, compared with the profile and with its peers."""
+        rows = [] if self._simulated else self._absent()
+        if self._listed or not rows:
+            named = bool(self._run.profile.only_nodes)
+            rows = inventory.judge_nodes(self._system, self._visits(), self._settings, named=named) + rows
+        return self._conclude("the GPU inventory", rows, inventory.REMEDY, inventory.REMEDIES)
 
     def health(self) -> Findings:
         """What each card reports of its own state."""
@@ -116,7 +115,9 @@ class Fleet:
             visits = self._visits()
             self._require_python(visits)
             remedy = "Look at the driver's libraries, the nvidia-uvm module and, with NVSwitch, the fabric manager."
-            return self._conclude("GPU compute", [_compute_row(visit) for visit in visits], remedy)
+            peers_ran = any(visit.computation and visit.computation.started for visit in visits)
+            rows = [_compute_row(visit, peers_ran=peers_ran) for visit in visits]
+            return self._conclude("GPU compute", rows, remedy, {"Python": _NO_PYTHON})
         except (Blocked, NotApplicable) as trouble:
             if self._simulated or self._run.has_done(f"gpu-census-{self._system}"):
                 evidence.caveat(f"GPU compute is not proven on {self._title}: {trouble.reason}")
@@ -158,12 +159,29 @@ class Fleet:
             evidence.caveat(f"On {self._title} only CUDA_VISIBLE_DEVICES keeps work from other people's GPUs")
         return workload.uses
 
-    def _conclude(self, subject: str, rows: list[Row], remedy: str) -> Findings:
+    def _conclude(
+        self, subject: str, rows: list[Row], remedy: str, by_kind: Mapping[str, str] | None = None
+    ) -> Findings:
         for row in rows:
             row.hint = row.hint or self._hints.get(row.node.name, "")
         shortfall = tally(f"{subject} on {self._title}", rows, self._settings.min_coverage)
         found = Findings([fault for row in rows for fault in row.faults], remedy, shortfall)
-        return replace(found, remedy=blame.remedy(found.details, remedy))
+        return replace(found, remedy=blame.remedy(found.details, remedy, by_kind))
+
+    def _absent(self) -> list[Row]:
+        """The declared nodes that are not listed with GPUs. Only if there are any is the scheduler asked for more."""
+        whole = not self._run.profile.only_nodes
+        missed = partial(inventory.absent_nodes, self._system, groups=self._declared, count=whole)
+        rows = missed(self._every, left_out=self._is_left_out)
+        if not rows or not isinstance(self._route, LauncherRoute):
+            return rows
+        outside = self._route.launcher.nodes_outside_scope()
+        names = {node.name for node in outside}
+        return missed(
+            self._every + [node for node in outside if node.gpus],
+            left_out=lambda name: name in names or self._is_left_out(name),
+            without_gpus={node.name for node in self._route.launcher.nodes() if not node.unusable},
+        )
 
     def _visits(self) -> list[Visit]:
         visits = self._census.visits(self._nodes())
@@ -218,7 +236,13 @@ class Fleet:
             reason = f"the CUDA probe cannot run on the nodes: {tried[0].obstacle}"
             if self._settings.python:
                 raise Blocked(reason, hint="Correct gpus.python.")
-            raise NotApplicable(f"{reason}; set gpus.{'image' if self._system == 'kubernetes' else 'python'}")
+            key = "gpus.image" if self._system == "kubernetes" else "gpus.python"
+            if self._run.profile.only_nodes:  # a named node is not accepted with cards that have not computed
+                for visit in visits:
+                    gap, why = (REFUSED, visit.computation.obstacle) if visit.computation else (visit.gap, visit.why)
+                    evidence.node(Row(visit.node, 0, gap, why).result())
+                raise Blocked(reason, hint=f"Set {key}, so that the probe has a Python that works.")
+            raise NotApplicable(f"{reason}; set {key}")
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:
@@ -234,10 +258,13 @@ def _health_row(visit: Visit) -> Row:
     return Row(visit.node, judged, gap, visit.why, faults, gpus=gpus, facts=visit.facts)
 
 
-def _compute_row(visit: Visit) -> Row:
+def _compute_row(visit: Visit, *, peers_ran: bool) -> Row:
     name, computation = visit.node.name, visit.computation
     if computation is None:
         return Row(visit.node, 0, visit.gap, visit.why, visit.reading_faults if visit.failure else [])
+    if not computation.started and blame.cause_of(CannotRun(computation.obstacle), peers_ran=peers_ran) == "faulty":
+        text = f"the CUDA probe starts on other nodes, but here {computation.obstacle}"
+        return Row(visit.node, faults=[FaultText.of(name, "Python", text)], facts=visit.facts)
     if computation.obstacle:
         return Row(visit.node, 0, "where the probe cannot run", computation.obstacle)
     read = {gpu.id: gpu for gpu in visit.gpus}

@@ -1,13 +1,16 @@
-"""Holds each node against what the profile declares and, for what it does not, against its peers."""
+"""Compares each node with what the profile declares and, for what it does not, with its peers."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from seatrial import evidence
+from seatrial.fleet import clocks
 from seatrial.fleet.census import Visit
 from seatrial.fleet.findings import FaultText, Row
+from seatrial.fleet.peers import SETTINGS, Differences, Member, compare
 from seatrial.launcher import Node
 from seatrial.profile.gpus import GpusSection, NodeGroup
 from seatrial.records import GpuResult
@@ -20,9 +23,22 @@ LEAST_MEMORY = 0.93  # of what is declared: ECC takes a sixteenth on cards with 
 MOST_MEMORY = 1.02
 PEER_MEMORY = 0.99  # driver versions reserve slightly different amounts
 
+_UNDECLARED = NodeGroup()
+REMEDY = "Look for Xid errors in the node's kernel log; if it is meant to differ, say so in gpus.inventory."
+_AS_DECLARED = "Give the node the settings that gpus.inventory declares, or correct the profile."
+_HOST_SIZE = "Look for memory or CPUs that are switched off, or declare the node's size in gpus.inventory."
+REMEDIES = {
+    **dict.fromkeys(SETTINGS, _AS_DECLARED),
+    "host memory": _HOST_SIZE,
+    "CPUs": _HOST_SIZE,
+    "clock": "Look at the node's time service, such as chrony.",
+    "driver": "Install the driver that is expected; if the node is meant to differ, say so in gpus.inventory.",
+}
 
-def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection) -> list[Row]:
-    groups = [settings.group_of(system, visit.node.name) or NodeGroup() for visit in visits]
+
+def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection, *, named: bool = False) -> list[Row]:
+    """A row for each visit. Differences that are no faults become notes. The nodes may be those `named` by --nodes."""
+    groups = [settings.group_of(system, visit.node.name) or _UNDECLARED for visit in visits]
     models = _models(visits)
     keys = [(model, tuple(group.nodes)) for model, group in zip(models, groups, strict=True)]
     members = defaultdict(list)
@@ -36,10 +52,16 @@ def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection) -> 
     if len(undeclared) > 1:
         mix = listing(f"{model} in {plural(count, 'node')}" for model, count in undeclared.most_common())
         evidence.caveat(f"The {system} nodes have different GPUs, and gpus.inventory does not say which: {mix}")
-    return [
-        _unusable_row(visit) if visit.node.unusable else _row(visit, group, peers[key] if visit.node.gpus else everyone)
-        for visit, group, key in zip(visits, groups, keys, strict=True)
-    ]
+    read = [Member(*each) for each in zip(visits, models, groups, strict=True) if each[0].sight]
+    differences = _differences(system, read, named=named)
+    rows = []
+    for visit, group, key in zip(visits, groups, keys, strict=True):
+        if visit.node.unusable:
+            rows.append(_unusable_row(visit))
+        else:
+            row = _row(visit, group, peers[key] if visit.node.gpus else everyone)
+            rows.append(_with_faults(row, differences.faults[visit.node.name]))
+    return rows
 
 
 def absent_nodes(
@@ -49,17 +71,23 @@ def absent_nodes(
     left_out: Callable[[str], bool] = lambda _: False,
     *,
     count: bool = True,
+    without_gpus: Collection[str] = (),
 ) -> list[Row]:
-    """A row for each node that `groups` name or `count`, and that the scheduler does not list with GPUs.
+    """A row for each node that `groups` name or `count`, and that is not among `nodes`.
 
-    Nodes that are `left_out` are not missed, and count as there.
+    Nodes that are `left_out` are not missed, and count as there. Those `without_gpus` are there, and faulty.
     """
     known = {node.name for node in nodes}
     rows = []
     for group in groups:
         named = [name for name in group.nodes if name not in known and not re.search(r"[*?[]", name)]
         for name in (name for name in named if not left_out(name)):
-            fault = FaultText.saying(name, "absent", f"is declared, but {TITLES[system]} does not list it with GPUs")
+            if name in without_gpus:
+                amount = f"0 of {plural(group.count, 'GPU')}" if group.count else "no GPU"
+                fault = FaultText.saying(name, "count", f"has {amount} (the scheduler counts 0)")
+            else:
+                text = f"is declared in gpus.inventory, but {TITLES[system]} does not list it"
+                fault = FaultText.saying(name, "absent", text)
             rows.append(Row(Node(name, group.count or 0), faults=[fault]))
         found, least = sum(group.covers(system, name) for name in known), group.node_count or 1
         if count and found + len(named) < least:
@@ -82,6 +110,31 @@ def count_of(visit: Visit) -> int | None:
     return offered - max(0, visit.given - len(visit.gpus))
 
 
+def _differences(system: str, read: Sequence[Member], *, named: bool) -> Differences:
+    """Records the notes, and the numbers that were compared."""
+    found = compare(read)
+    clocks.compare(read, found)
+    for member in read:
+        host = member.visit.host
+        if host.memory_mib:
+            evidence.sample("host memory", round(host.memory_mib / 1024, 1), "GiB", node=member.name)
+        if host.cpus:
+            evidence.sample("CPUs", host.cpus, node=member.name)
+        if not member.declared.model and len(models := sorted({gpu.model for gpu in member.visit.gpus})) > 1:
+            found.remark("Nodes with more than one model of GPU", listing(models), member.name)
+    for note in found.notes():
+        evidence.caveat(f"{TITLES[system]}: {note}")
+    if named and found.alone:
+        evidence.caveat(f"Compared with the profile only, as --nodes names no peer: {listing(found.alone)}")
+    return found
+
+
+def _with_faults(row: Row, faults: list[str]) -> Row:
+    texts = {gpu: f.fault.text for f in faults if isinstance(f, FaultText) for gpu in f.fault.gpus}
+    gpus = [replace(gpu, standing="failed", detail=texts[gpu.id]) if gpu.id in texts else gpu for gpu in row.gpus]
+    return replace(row, faults=row.faults + faults, gpus=gpus)
+
+
 def _models(visits: Sequence[Visit]) -> list[str]:
     """Each node's usual model. One that was not read goes with the read nodes that the scheduler calls the same."""
     read = [Counter(gpu.model for gpu in visit.gpus).most_common(1)[0][0] if visit.gpus else "" for visit in visits]
@@ -94,21 +147,25 @@ def _models(visits: Sequence[Visit]) -> list[str]:
 
 
 class _Peers:
-    """What is usual among the nodes of one model in one group."""
+    """What is usual among the nodes of one model in one group of the inventory."""
 
     def __init__(self, visits: Sequence[Visit]) -> None:
-        self.counts = Counter(visit.node.gpus for visit in visits if not visit.is_sliced)
+        self.counts: dict[str, Counter[int]] = defaultdict(Counter)  # for each instance type and pool
+        for visit in visits:
+            if visit.node.gpus and not visit.is_sliced:
+                self.counts[visit.node.group][visit.node.gpus] += 1
         self.drivers = Counter(visit.sight.driver for visit in visits if visit.sight and visit.sight.driver)
         self.memories = Counter(gpu.memory_mib for visit in visits for gpu in visit.gpus if gpu.memory_mib)
 
     def count_for(self, node: Node) -> int:
-        """Nodes that share a count well below the usual one were built so, as was one of two with half the other's."""
-        usual = _usual(self.counts) or 0
+        """A low count is assumed to be intended if several nodes share it, or one of two has half the other's."""
+        counts = self.counts[node.group]
+        usual = _usual(counts) or 0
         divides = node.gpus > 0 and usual % node.gpus == 0
-        if self.counts[node.gpus] > 1 and node.gpus:
+        if counts[node.gpus] > 1 and node.gpus:
             is_a_build = divides or usual - node.gpus > 1
         else:
-            is_a_build = divides and self.counts[usual] == 1
+            is_a_build = divides and counts[usual] == 1
         return node.gpus if is_a_build else max(usual, node.gpus)
 
 
@@ -138,8 +195,6 @@ def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
     if visit.sight:
         cards = Counter(f"{gpu.model}, {gpu.memory_mib or 'unknown'} MiB" for gpu in visit.gpus)
         row.detail = "; ".join([*(f"{n} x {card}" for card, n in cards.items()), f"driver {visit.sight.driver}"])
-        if not group.model and len(models := sorted({gpu.model for gpu in visit.gpus})) > 1:
-            evidence.caveat(f"{name} has more than one model of GPU: {listing(models)}")
     return row
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from seatrial import evidence, scripts
 from seatrial.allocator import Need
-from seatrial.errors import Blocked, NotApplicable
+from seatrial.errors import Blocked, DidNotFinish, DidNotStart, NodesFailed, NotApplicable
 from seatrial.fleet.route import Route
 from seatrial.launcher import Node, gpus_seen
 from seatrial.run import Run
-from seatrial.text import listing, plural
+from seatrial.text import first, listing, plural
 
 _NO_ACCESS = re.compile(r"No devices|there is no nvidia-smi|Failed to initialize NVML|NVIDIA-SMI|^\s*$")
 
@@ -37,7 +37,10 @@ def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[i
     """Workloads with so many GPUs each, all running on one node at one moment."""
     node, limit = _reserve(run, route, nodes, sum(gpus)), run.profile.gpus.probe_time
     script = scripts.script("look", limit=limit, stay=int(run.timeouts.lifetime))
-    outputs = route.run_together(node, gpus, script, lambda output: scripts.part(output, "cards").status is not None)
+    try:
+        outputs = route.run_together(node, gpus, script, _has_listed)
+    except (DidNotStart, DidNotFinish) as trouble:
+        raise NodesFailed(trouble.reason, hint=trouble.hint, node=node) from trouble
     workloads = [read_look(node, asked, output, limit) for asked, output in zip(gpus, outputs, strict=True)]
     for workload in workloads:
         evidence.note(str(workload))
@@ -46,15 +49,22 @@ def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[i
 
 def read_look(node: str, asked: int, output: str, limit: float) -> WorkloadView:
     cards, visible = scripts.part(output, "cards"), gpus_seen(output)
-    said = f"nvidia-smi {cards.ending(limit)}" if cards.status else " ".join(cards.text.split())[:200]
+    said = f"nvidia-smi {cards.ending(limit)}" if cards.status else first(" ".join(cards.text.split()), 200)
     if not (asked or visible.listed or _NO_ACCESS.search(cards.text)) or (not asked and cards.timed_out):
         raise Blocked(f"cannot tell what work without a GPU sees on {node}: {said}")
     return WorkloadView(node, asked, frozenset(visible.listed), frozenset(visible.usable), said)
+
+
+def _has_listed(output: str) -> bool:
+    return scripts.part(output, "cards").status is not None
 
 
 def _reserve(run: Run, route: Route, nodes: Sequence[Node], gpus: int) -> str:
     fitting = [node for node in nodes if node.gpus >= gpus and not node.shared]
     if not fitting:
         raise NotApplicable(f"no node has {plural(gpus, 'whole GPU')} to give out")
-    among = tuple(node.name for node in fitting) if len(fitting) < len(nodes) or run.profile.only_nodes else ()
+    among = tuple(node.name for node in fitting if not node.unusable and node.gpus - node.withheld >= gpus)
+    if not among:
+        states = (f"{node.name}: {node.unusable or f'{node.withheld} taken out of use'}" for node in fitting)
+        raise Blocked(f"no node that takes work has {plural(gpus, 'GPU')} ({listing(states, 4, '; ')})")
     return next(iter(run.gpus.reserve(route, Need(gpus, per_node=gpus, among=among)).nodes))

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
 
 from seatrial import registry
 from seatrial.profile.batch import Host
@@ -27,6 +27,18 @@ def _mebibytes(value: object) -> object:
     if not match or match[2] not in _MIB:
         raise ValueError("expected a size as nvidia-smi gives it, such as 81559MiB or 80GiB")
     return round(float(match[1]) * _MIB[match[2]])
+
+
+def _host_size(value: object) -> object:
+    """A bare number would be read as MiB, which every node has."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])ib?", str(value).strip().lower())
+    if not match:
+        raise ValueError("expected a size with its unit, such as 512GiB or 2TiB")
+    return round(float(match[1]) * 1024 ** "mgt".index(match[2]))
+
+
+def _watts(value: object) -> object:
+    return value.strip().removesuffix("W").strip() if isinstance(value, str) else value
 
 
 def _percent(value: object) -> object:
@@ -67,6 +79,16 @@ Patterns = Annotated[
     WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
 ]
 Mebibytes = Annotated[int, Field(gt=0), BeforeValidator(_mebibytes), WithJsonSchema({"type": ["integer", "string"]})]
+HostSize = Annotated[
+    int,
+    Field(gt=0),
+    BeforeValidator(_host_size),
+    PlainSerializer(lambda size: f"{size}MiB"),
+    WithJsonSchema({"type": "string"}),
+]
+Watts = Annotated[
+    float, Field(gt=0, le=100_000), BeforeValidator(_watts), WithJsonSchema({"type": ["number", "string"]})
+]
 Percent = Annotated[
     float, Field(ge=0, le=100), BeforeValidator(_percent), WithJsonSchema({"type": ["number", "string"]})
 ]
@@ -105,6 +127,30 @@ class NodeGroup(NodeChoice):
 
     pcie_width: int | None = Field(default=None, ge=1, le=32)
     """PCIe lanes that each card has, where slots are wired narrower than the cards. By default, the card's maximum."""
+
+    host_memory: HostSize | None = None
+    """The least memory of each node, such as `2TiB`. Up to 7% less passes, since the kernel takes its share."""
+
+    cpus: int | None = Field(default=None, ge=1)
+    """The least CPUs of each node, as Linux counts them: a core with two threads is two."""
+
+    kernel: Word | None = None
+    """The kernel's release, or its start: `5.15` matches `5.15.0-91-generic`."""
+
+    vbios: Word | None = None
+    """The cards' firmware version, such as `96.00.74.00.01`."""
+
+    ecc: bool | None = None
+    """Whether ECC is on in each card."""
+
+    mig: bool | None = None
+    """Whether MIG is on in each card."""
+
+    power_limit: Watts | None = None
+    """The power limit of each card, such as `700W`."""
+
+    max_clock_offset: Duration | None = None
+    """How far a node's clock may be from those of the other nodes. By default, more than 30 seconds is a note."""
 
 
 class SiteCommand(NodeChoice):
@@ -155,7 +201,7 @@ class GpusSection(Section):
     """What to expect of the GPU hardware."""
 
     inventory: list[NodeGroup] = Field(default_factory=list)
-    """What was bought. What is not declared here is compared between nodes with the same model."""
+    """What was bought. What is not declared here is compared between nodes with the same GPUs."""
 
     commands: list[SiteCommand] = Field(default_factory=list)
     """The site's own tests: a CUDA sample, DCGM, a bandwidth test."""

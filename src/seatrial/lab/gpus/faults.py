@@ -46,6 +46,9 @@ DAMAGE = {
     "gpus-driver-mismatch": Damage(
         "a driver was upgraded without a reboot", INVENTORY, "Driver/library version mismatch", mark="no-driver"
     ),
+    "gpus-small-memory": Damage(
+        "one node has come up with a quarter of its memory", INVENTORY, "has 504 GiB of memory.*peers", mark="small"
+    ),
     "gpus-ecc-error": Damage(
         "a card has uncorrectable memory errors", HEALTH, "3 uncorrectable ECC", {"ecc_errors": 3}
     ),
@@ -65,6 +68,9 @@ DAMAGE = {
     ),
     "gpus-no-libcuda": Damage(
         "work gets nvidia-smi but not the CUDA library", COMPUTE, r"libcuda\.so\.1", mark="no-libcuda"
+    ),
+    "gpus-broken-python": Damage(
+        "one node's Python has lost a library", COMPUTE, "on other nodes, but here Python.*libpython", mark="no-python"
     ),
     "gpus-wrong-sums": Damage(
         "a card flips a bit and reports no error", COMPUTE, "results are wrong", mark="miscounts"

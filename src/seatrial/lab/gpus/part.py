@@ -1,4 +1,4 @@
-"""Stand-ins for `nvidia-smi`, the CUDA driver and a site's benchmark, for the lab's pods and jobs.
+"""Stand-ins for `nvidia-smi`, the CUDA driver, a node's memory and a site's benchmark, for the lab's work.
 
 A part that runs work on a simulated node puts `facts["bin"]` first on the work's PATH and sets `SEATRIAL_LAB_NODE`.
 The cards that the work may see are `NVIDIA_VISIBLE_DEVICES` (UUIDs, `all` or `void`) or else `CUDA_VISIBLE_DEVICES`
@@ -30,6 +30,12 @@ HEALTHY_CARD: dict[str, object] = {
     "remap_failure": "No",
     "power_brake": "Not Active",
 }
+_PYTHON = """#!/bin/sh
+if [ -e "${0%/*}/../nodes/$SEATRIAL_LAB_NODE/no-python" ]; then
+  echo "python3: error while loading shared libraries: libpython3.so: cannot open shared object file" >&2
+  exit 127
+fi
+"""
 
 
 def _source(name: str) -> str:
@@ -41,8 +47,8 @@ class Gpus(Part):
 
     def start(self) -> None:
         site = self.folder / "python"
-        python = f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(site))} exec {shlex.quote(sys.executable)} "$@"\n'
-        programs = {"nvidia-smi": _source("nvidia-smi.sh"), "bandwidth": _source("bandwidth.sh"), "python3": python}
+        programs = {name: _source(f"{name}.sh") for name in ("nvidia-smi", "bandwidth", "head")}
+        programs["python3"] = _PYTHON + f'PYTHONPATH={shlex.quote(str(site))} exec {shlex.quote(sys.executable)} "$@"\n'
         site.mkdir(exist_ok=True)
         write_atomically(site / "sitecustomize.py", _source("cuda.py"))
         (self.folder / "bin").mkdir(exist_ok=True)
