@@ -174,7 +174,7 @@ def test_a_queue_or_a_late_reading_is_not_taken_for_a_wrong_clock():
 
 @pytest.mark.parametrize(("offset", "says"), [(250, "at least 4m ahead"), (-250, "at least 3m 40s behind")])
 def test_a_wrong_clock_is_a_note_unless_the_profile_bounds_it(offset, says):
-    ranges = clock(0, 3, 2), clock(0, 600, 2), clock(offset, 20, 2)
+    ranges = clock(0, 3, 2), clock(0, 600, 2), clock(offset, 20, 2), clock(0, 3, 2)
     assert judged(*ranges) == ([], [f"Nodes whose clocks differ from the others: n3 ({says})"])
     assert judged(*ranges, allowed=60) == ([f"n3 has a clock that is {says}, and the profile allows 1m"], [])
 

@@ -210,7 +210,7 @@ class GpusSection(Section):
     """The share of all GPUs, in percent, that a sweep must reach; under it, or with none, the check is blocked."""
 
     sample: int | None = Field(default=None, ge=1)
-    """Visit only this many nodes, chosen afresh in each run."""
+    """Visit only this many nodes: those that have gone longest without proof."""
 
     at_once: int = Field(default=8, ge=1, le=128)
     """The most nodes visited side by side. `gpu_budget` limits this too."""
