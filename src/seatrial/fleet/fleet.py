@@ -70,7 +70,7 @@ class Fleet:
         Args:
             script: POSIX shell text.
             gpus: GPUs to hold on each node, within `gpu_budget`. A node with fewer free counts as busy.
-            all_nodes: also the nodes without GPUs.
+            all_nodes: also the nodes without GPUs. On `machines` they are always included.
             env: variables to export to the script.
             within: seconds for the script on one node. By default `timeouts.start`.
             image: the container image, on Kubernetes. By default `gpus.image`, or else `kubernetes.image`.
@@ -84,6 +84,7 @@ class Fleet:
             raise NotApplicable(f"{self._title} cannot run a Workload")
         launcher, image = self._route.launcher, image or self._settings.image
         workload = Workload(script, 1, gpus, env or {}, within, purpose="each-node", image=image)
+        all_nodes = all_nodes or self._system == "machines"
         nodes = _in_order(launcher.in_scope(launcher.nodes())) if all_nodes else self._with_gpus()
         return each_node.run_everywhere(self._run, launcher, nodes, workload)
 

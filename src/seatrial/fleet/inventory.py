@@ -59,7 +59,7 @@ def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection, *, 
         if visit.node.unusable:
             rows.append(_unusable_row(visit))
         else:
-            row = _row(visit, group, peers[key] if visit.node.gpus else everyone)
+            row = _row(system, visit, group, peers[key] if visit.node.gpus else everyone)
             rows.append(_with_faults(row, differences.faults[visit.node.name]))
     return rows
 
@@ -84,7 +84,7 @@ def absent_nodes(
         for name in (name for name in named if not left_out(name)):
             if name in without_gpus:
                 amount = f"0 of {plural(group.count, 'GPU')}" if group.count else "no GPU"
-                fault = FaultText.saying(name, "count", f"has {amount} (the scheduler counts 0)")
+                fault = FaultText.saying(name, "count", f"has {amount} ({_counts(system)} 0)")
             else:
                 text = f"is declared in gpus.inventory, but {TITLES[system]} does not list it"
                 fault = FaultText.saying(name, "absent", text)
@@ -179,10 +179,10 @@ def _unusable_row(visit: Visit) -> Row:
     return Row(visit.node, gap=visit.gap, why=visit.why, faults=faults)
 
 
-def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
+def _row(system: str, visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
     name = visit.node.name
     row = Row(visit.node, len(visit.gpus), visit.gap_in_sight, visit.why, visit.reading_faults, facts=visit.facts)
-    row.faults += [FaultText.saying(name, "count", text) for text in _count_faults(visit, group, peers)]
+    row.faults += [FaultText.saying(name, "count", text) for text in _count_faults(system, visit, group, peers)]
     row.faults += [FaultText.saying(name, "driver", text) for text in _driver_faults(visit, group, peers)]
     differing = defaultdict(list)
     for gpu in visit.gpus:
@@ -198,7 +198,11 @@ def _row(visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
     return row
 
 
-def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str]:
+def _counts(system: str) -> str:
+    return "nvidia-smi lists" if system == "machines" else "the scheduler counts"
+
+
+def _count_faults(system: str, visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str]:
     node, count = visit.node, count_of(visit)
     if count is None:
         return
@@ -209,7 +213,7 @@ def _count_faults(visit: Visit, group: NodeGroup, peers: _Peers) -> Iterator[str
         yield f"has {plural(count, 'GPU')}, and the profile declares {expected}"
     elif count < expected:
         causes = [
-            f"the scheduler counts {node.gpus}" if node.gpus < expected else "",
+            f"{_counts(system)} {node.gpus}" if node.gpus < expected else "",
             f"the scheduler has taken {node.withheld} out of use" if node.withheld else "",
             "nvidia-smi lists fewer than the scheduler gives out" if count < node.gpus - node.withheld else "",
             f"its peers have {expected}" if node.gpus < expected and not group.count else "",

@@ -66,6 +66,9 @@ def images(profile: Profile) -> list[str]:
 
 def _reader(systems: Systems, name: str) -> Reader | None:
     settings = systems.run.profile.gpus
+    if name == "machines":  # nvidia-smi sees every card there, also from work that holds none
+        route = LauncherRoute(systems[name])
+        return lambda node, script, within: route.run(node, 0, script, within)
     if name == "kubernetes" and settings.driver_pods:
         from seatrial.fleet.driver_pods import DriverPodReader
 

@@ -150,6 +150,8 @@ def _of_this_node() -> SimpleNamespace:
         raise OSError("libcuda.so.1: cannot open shared object file: No such file or directory")
     with os.popen(f"'{root}/bin/nvidia-smi' -L") as listing:
         cards = re.findall(r"GPU-[0-9a-f-]+", listing.read())
+    if os.environ.get("NVIDIA_VISIBLE_DEVICES") == "all" and "CUDA_VISIBLE_DEVICES" in os.environ:  # a bare host
+        cards = [card for card in cards if card in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
     refusal = 802 if (node / "no-cuda").exists() else None
     return Driver(cards, refusal=refusal, miscounts=(node / "miscounts").exists()).library()
 

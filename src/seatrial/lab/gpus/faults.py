@@ -1,4 +1,4 @@
-"""Faults of the simulated hardware. Each shows on all three schedulers at once."""
+"""Faults of the simulated hardware. Each shows on all systems at once."""
 
 from dataclasses import dataclass, field
 from operator import methodcaller
@@ -92,7 +92,11 @@ FAULTS = [
     Fault(
         name,
         damage.summary,
-        tuple(f"{system}/test_fleet.py::{damage.check}" for system in NODES),
+        tuple(
+            f"{system}/test_fleet.py::{damage.check}"
+            for system in NODES
+            if system != "machines" or damage.check not in (EXCLUSIVE, CONFINED)
+        ),
         damage.says,
         apply=methodcaller("render"),
         mend=methodcaller("render"),

@@ -9,6 +9,7 @@ PER_NODE = 4
 NODES = {
     "kubernetes": ("gpu-1", "gpu-2", "gpu-3", "gpu-4"),
     "lsf": ("lsf-1", "lsf-2", "lsf-3"),
+    "machines": ("host-1", "host-2", "host-3"),
     "slurm": ("slurm-1", "slurm-2", "slurm-3"),
 }
 
