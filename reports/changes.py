@@ -9,6 +9,7 @@ from itertools import takewhile
 from statistics import median
 
 from seatrial.records import CheckRecord, Measurement
+from seatrial.reports import fleet, node_changes
 from seatrial.reports.past import Past, Try
 from seatrial.reports.wording import about, amount, full_title, natural, system_title, when
 from seatrial.text import listing
@@ -17,11 +18,17 @@ KINDS = {  # in the order shown, with what each means for the site
     "new failure": "worse",
     "node lost": "worse",
     "node failing": "worse",
+    "node closed": "worse",
+    "node refuses": "worse",
+    "node reserved": "worse",
     "newly blocked": "worse",
     "slower": "worse",
     "lower": "worse",
     "version": "other",
+    "node changed": "other",
+    "card replaced": "other",
     "still failing": "open",
+    "node still out": "open",
     "not rechecked": "open",
     "no longer checked": "open",
     "recovered": "better",
@@ -55,6 +62,13 @@ def find(past: Past) -> list[Change]:
         return []
     found = [*_checks(past), *_not_selected(past), *_versions(past), *_nodes(past), *_measurements(past)]
     return sorted(found, key=lambda change: list(KINDS).index(change.kind))
+
+
+def remark(past: Past, found: list[Change]) -> str:
+    """What to say beside the changes, or in their place, where there is an earlier run."""
+    if not past.comparable:
+        return "These runs cannot be compared: they have no check in common."
+    return "" if found else "Nothing has changed."
 
 
 def usual(values: list[float]) -> float | None:
@@ -146,45 +160,12 @@ def _versions(past: Past) -> Iterator[Change]:
 
 
 def _nodes(past: Past) -> Iterator[Change]:
-    """Sweep against the same sweep, since another selection sees other nodes."""
-    found: dict[tuple[str, str], dict[str, CheckRecord]] = defaultdict(dict)
-    for check in past.run.checks:
-        sweeps = [earlier.check for earlier in past.tries.get(check.id, []) if earlier.check.nodes]
-        if not (sweeps and check.nodes):
-            continue
-        for kind, name in _compare_sweeps(check, sweeps):
-            node = past.nodes.get((check.system, name))
-            if not (kind == "node recovered" and node and node.standing == "failed"):
-                found[kind, check.system].setdefault(name, check)
-    for (kind, system), nodes in found.items():
-        names = sorted(nodes, key=natural)
-        check = nodes[names[0]]
-        said = {
-            "node lost": "listed last time, and missing now",
-            "node failing": next((node.detail for node in check.nodes if node.name == names[0]), ""),
-            "node recovered": "failed last time, and passed now",
-            "node added": "not listed last time",
-        }
-        detail = f"{names[0]}: {said[kind]}" if kind == "node failing" and len(names) > 1 else said[kind]
-        yield Change(kind, f"{system_title(system)}: {listing(names)}", detail, check.id)
-
-
-def _compare_sweeps(check: CheckRecord, sweeps: list[CheckRecord]) -> Iterator[tuple[str, str]]:
-    now = {node.name: node.standing for node in check.nodes}
-    judged = {node.name: node.standing for old in sweeps for node in old.nodes if node.standing != "unproven"}
-    listed: set[str] = set()
-    for old in reversed(sweeps):  # a sweep that was cut short lists only some
-        listed |= {node.name for node in old.nodes}
-        if old.outcome != "blocked":
-            yield from (("node added", name) for name in now.keys() - listed)
-            break
-    if check.outcome != "blocked":
-        yield from (("node lost", name) for name in listed - now.keys())
-    for name, standing in now.items():
-        if standing == "failed" and judged.get(name) != "failed":
-            yield "node failing", name
-        elif standing == "passed" and judged.get(name) == "failed":
-            yield "node recovered", name
+    for group in node_changes.alike(past.changed_nodes):
+        kind, node, detail = min(group, key=lambda change: natural(change.node.name))
+        names = fleet.folded(change.node.name for change in group)
+        if any(change.detail != detail for change in group):
+            detail = f"{node.name}: {detail}"
+        yield Change(kind, f"{system_title(node.system)}: {names}", detail, next(iter(node.checks), ""))
 
 
 def _measurements(past: Past) -> Iterator[Change]:

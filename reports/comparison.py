@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from seatrial import verdict
 from seatrial.records import RunRecord
 from seatrial.reports import changes, wording
 from seatrial.reports.past import Past
@@ -30,8 +29,10 @@ def lines(past: Past, found: list[changes.Change], *, everything: bool) -> Itera
         yield Text.assemble((change.kind.ljust(_MARGIN), _DIRECTIONS[change.direction]), printable(change.subject))
         for text, style in ((change.detail, ""), (change.check, "dim")):
             yield from (Text(" " * _MARGIN + line, style) for line in printable(text).splitlines())
-    if not found:
-        yield Text("Nothing has changed." if past.previous else "There is no earlier run on this site to compare with.")
+    if not past.previous:
+        yield Text("There is no earlier run on this site to compare with.")
+    elif remark := changes.remark(past, found):
+        yield Text(remark)
     yield from _section("Trends, oldest first", _trends(past, everything))
     yield from _section(
         "Last proven" if everything else "Not proven by this run; last proven", _proofs(past, everything)
@@ -40,7 +41,7 @@ def lines(past: Past, found: list[changes.Change], *, everything: bool) -> Itera
 
 def _run(label: str, run: RunRecord) -> Text:
     about = printable(f"{label:8}{run.site}, {wording.when(run.start)}, run {run.run}: ")
-    return Text.assemble(about, (printable(verdict.headline(run)), STYLES[run.verdict]))
+    return Text.assemble(about, (printable(wording.result(run)), STYLES[run.verdict]))
 
 
 def _section(heading: str, rows: list[str]) -> list[Text]:

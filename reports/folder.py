@@ -118,6 +118,8 @@ def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) 
     except Exception as error:
         run.notices.append(printable(f"The history could not be used: {error}"))
         past = Past(run)
+    for node in run.nodes:
+        node.last_proven = past.node_proven.get((node.system, node.name))
     writers: dict[str, Callable[[Path], object]] = {
         verdict.FILE_NAME: lambda _: verdict.save(run, folder),
         "junit.xml": lambda path: write_atomically(path, junit.render(run)),

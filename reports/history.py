@@ -1,7 +1,7 @@
 """Earlier runs, in `history/SITE/` of the report folder.
 
-Each run is one file: its `verdict.json` without the evidence. No file is ever rewritten, so runs need no lock and a
-damaged file costs no other.
+Each run is one file: its `verdict.json` without the evidence, and with like nodes stored once. No file is ever
+rewritten, so runs need no lock and a damaged file costs no other.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 
 from seatrial import reading, verdict
 from seatrial.files import write_atomically
-from seatrial.records import CheckRecord, NodeResult, RunRecord
+from seatrial.records import CheckRecord, NodeRecord, NodeResult, RunRecord
 from seatrial.reports import fleet
 from seatrial.text import printable
 
@@ -26,6 +26,7 @@ MOST = 60  # with older ones that are still the last to have tried or proven som
 
 _FILE_NAME = re.compile(r"\d{8}T\d{6}Z-.+\.json")
 _RUN = TypeAdapter(RunRecord)
+_GROUPS = TypeAdapter(list[verdict.NodeGroup])
 Notify = Callable[[str], object]
 
 
@@ -49,7 +50,9 @@ def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         slim = replace(run, checks=[_slim(check) for check in run.checks])
-        write_atomically(file, verdict.as_json(_RUN.dump_python(slim, exclude_defaults=True), separators=(",", ":")))
+        data = _RUN.dump_python(replace(slim, nodes=[]), exclude_defaults=True)
+        data["node_groups"] = _GROUPS.dump_python(_grouped(run.nodes), exclude_defaults=True)
+        write_atomically(file, verdict.as_json(data, separators=(",", ":")))
         for path in _needless({**stored, file: slim}):
             if _FILE_NAME.fullmatch(path.name):  # a verdict that someone put here by hand stays
                 path.unlink(missing_ok=True)
@@ -77,9 +80,22 @@ def _slim(check: CheckRecord) -> CheckRecord:
         check.seconds,
         waiver=check.waiver,
         waived=check.waived,
+        blamed=check.blamed,
         measurements=check.measurements,
         nodes=[NodeResult(node.name, node.standing) for node in check.nodes],
     )
+
+
+def _grouped(nodes: list[NodeRecord]) -> list[verdict.NodeGroup]:
+    groups: dict[Hashable, verdict.NodeGroup] = {}
+    for node in nodes:
+        checks = node.checks if node.standing != "passed" else []
+        key = node.system, node.standing, node.cause, node.excuse, *checks, *node.facts.items()
+        if key not in groups:
+            like = NodeRecord(node.system, "", node.standing, node.cause, "", node.excuse, checks, facts=node.facts)
+            groups[key] = verdict.NodeGroup(like)
+        groups[key].cards[node.name] = verdict.card_marks(node)
+    return list(groups.values())
 
 
 def _earlier(run: RunRecord, stored: dict[Path, RunRecord]) -> list[RunRecord]:
@@ -116,6 +132,8 @@ def _rename(path: Path, target: Path) -> bool:
 
 
 def _needless(stored: dict[Path, RunRecord]) -> Iterator[Path]:
+    if len(stored) <= RECENT:
+        return
     known: set[Hashable] = set()
     kept = 0
     for path in sorted(stored, key=lambda path: stored[path].start, reverse=True):
@@ -132,5 +150,5 @@ def _facts(run: RunRecord) -> set[Hashable]:
     return {
         *(("tried", check.id) for check in tried),
         *(("proven", check.id) for check in tried if check.outcome == "passed"),
-        *(("node", key) for key, node in fleet.nodes_of(run).items() if node.standing == "passed"),
+        *(("node", node.system, node.name) for node in fleet.records_of(run) if node.standing == "passed"),
     }

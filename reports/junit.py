@@ -18,11 +18,12 @@ def render(run: RunRecord) -> bytes:
         systems[check.system].append(check)
     root = Element("testsuites", name=printable(f"seatrial on {run.site}"), time=f"{run.seconds:.3f}")
     started = datetime.fromtimestamp(run.start, UTC).strftime("%Y-%m-%dT%H:%M:%S")
+    environment = wording.environment(run)
     for system, checks in systems.items():
         seconds = sum(check.seconds for check in checks)
         suite = _add(root, "testsuite", name=system, time=f"{seconds:.3f}", timestamp=started)
         properties = _add(suite, "properties")
-        for name, value in wording.environment(run).items():
+        for name, value in environment.items():
             _add(properties, "property", name=name, value=value)
         for check in checks:
             _add_case(suite, check)
@@ -37,7 +38,7 @@ def _add_case(suite: Element, check: CheckRecord) -> None:
     classname = file.removesuffix(".py").replace("/", ".")
     case = _add(suite, "testcase", classname=classname, name=name or file, time=f"{check.seconds:.3f}")
     if check.outcome != "passed":
-        tag = "error" if check.id == wording.RUN_ENTRY else "failure" if check.outcome == "failed" else "skipped"
+        tag = "failure" if check.outcome == "failed" else "error" if check.id == wording.RUN_ENTRY else "skipped"
         message = wording.message(check)
         _add(case, tag, f"{message}\n{wording.advice(check)}".strip(), message=message, type=check.outcome)
     lines = [

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from seatrial import verdict
 from seatrial.records import RunRecord
-from seatrial.reports import changes, wording
+from seatrial.reports import changes, node_wording, wording
 from seatrial.reports.past import Past
 from seatrial.text import duration, plural, printable
 
@@ -16,12 +15,14 @@ _SIGNS = {"accepted": "✅", "rejected": "❌", "inconclusive": "⚠️"}
 def render(past: Past) -> str:
     run = past.run
     blocks = [
-        f"## {_SIGNS[run.verdict]} {_text(run.site)}: {_text(verdict.headline(run))}",
+        f"## {_SIGNS[run.verdict]} {_text(run.site)}: {_text(wording.result(run))}",
         _text(f"{wording.explanation(run)} {wording.when(run.start)}, {duration(run.seconds)}, run {run.run}."),
         f"> {_text(warning)}" if (warning := wording.not_real(run)) else "",
         "\n".join(_systems(run)),
         _section("Left behind", [_text(problem) for problem in run.left_behind]),
+        _section("Nodes that did not pass", list(_nodes(past))),
         _section("Findings", list(_findings(run))),
+        _section("Not tested", [_text(line) for line in wording.not_tested(run)]),
         _since(past),
         _section("Caveats and notices", [_text(remark) for remark in wording.remarks(run)]),
     ]
@@ -37,6 +38,12 @@ def _systems(run: RunRecord) -> Iterator[str]:
         yield f"| {_text(wording.system_title(name))} | {_text(about)} | {counts} |"
 
 
+def _nodes(past: Past) -> Iterator[str]:
+    for group in node_wording.groups(past.run, past.records):
+        heading = f"**{group.first.standing.capitalize()}:** {_text(wording.node_heading(group))}"
+        yield "  \n  ".join([heading, *map(_text, filter(None, [*group.reasons(), group.first.excuse]))])
+
+
 def _findings(run: RunRecord) -> Iterator[str]:
     for first, *others in wording.causes(run):
         more = f" and {plural(len(others), 'other check')}" if others else ""
@@ -48,9 +55,10 @@ def _findings(run: RunRecord) -> Iterator[str]:
 def _since(past: Past) -> str:
     if not past.previous:
         return ""
-    items = [f"**{c.kind.capitalize()}:** {_text(c.subject)}: {_text(c.detail)}" for c in changes.find(past)]
+    found = changes.find(past)
+    items = [f"**{c.kind.capitalize()}:** {_text(c.subject)}: {_text(c.detail)}" for c in found]
     heading = f"Since {wording.when(past.previous.start)} ({past.previous.verdict})"
-    return _section(heading, items or ["Nothing has changed."])
+    return _section(heading, [*filter(None, [changes.remark(past, found)]), *items])
 
 
 def _section(heading: str, items: list[str]) -> str:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from seatrial.records import CheckRecord, RunRecord
-from seatrial.reports import fleet
+from seatrial.records import CheckRecord, NodeRecord, RunRecord
+from seatrial.reports import fleet, node_changes
 
 MeasurementKey = tuple[str, str, str]  # check, name and unit
 
@@ -23,18 +24,34 @@ class Past:
     def __init__(self, run: RunRecord, earlier: Sequence[RunRecord] = ()) -> None:
         self.run = run
         self.earlier = earlier
-        self.nodes = fleet.nodes_of(run)
+        self.records = fleet.records_of(run)
+        self._runs = [*((old, fleet.records_of(old)) for old in earlier), (run, self.records)]
         self.tries: dict[str, list[Try]] = defaultdict(list)
         self.values: dict[MeasurementKey, list[float]] = defaultdict(list)
         self.check_proven: dict[str, float] = {}
         self.node_proven: dict[fleet.NodeKey, float] = {}
         for old in earlier:
-            self._note_proofs(old, fleet.nodes_of(old))
             for check in old.checks:
                 self.tries[check.id].append(Try(old.start, check))
                 for measurement in check.measurements:
                     self.values[check.id, measurement.name, measurement.unit].append(measurement.value)
-        self._note_proofs(run, self.nodes)
+        for each in self._runs:
+            self._note_proofs(*each)
+
+    @cached_property
+    def nodes(self) -> dict[fleet.NodeKey, fleet.Node]:
+        """By the rows of the checks alone. The standings that the verdict follows from are in `records`."""
+        return fleet.nodes_of(self.run)
+
+    @cached_property
+    def changed_nodes(self) -> list[node_changes.NodeChange]:
+        return node_changes.find(self._runs) if self.earlier else []
+
+    @property
+    def comparable(self) -> bool:
+        """Whether an earlier run had one of this run's checks. Preflights count only in a run that has no other."""
+        checks = [check for check in self.run.checks if check.outcome != "not_applicable"] or self.run.checks
+        return any(check.id in self.tries for check in [each for each in checks if not each.is_preflight] or checks)
 
     @property
     def previous(self) -> RunRecord | None:
@@ -47,8 +64,8 @@ class Past:
 
     def every_node(self) -> list[fleet.NodeKey]:
         """Those of this run, and those that an earlier one proved."""
-        return list(dict.fromkeys([*self.nodes, *self.node_proven]))
+        return list(dict.fromkeys([*((node.system, node.name) for node in self.records), *self.node_proven]))
 
-    def _note_proofs(self, run: RunRecord, nodes: dict[fleet.NodeKey, fleet.Node]) -> None:
+    def _note_proofs(self, run: RunRecord, nodes: list[NodeRecord]) -> None:
         self.check_proven |= {check.id: run.start for check in run.checks if check.outcome == "passed"}
-        self.node_proven |= {key: run.start for key, node in nodes.items() if node.standing == "passed"}
+        self.node_proven |= {(node.system, node.name): run.start for node in nodes if node.standing == "passed"}

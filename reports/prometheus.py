@@ -8,7 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from seatrial.records import Outcome, Verdict
+from seatrial.records import NodeStanding, Outcome, Verdict
+from seatrial.reports import fleet
 from seatrial.reports.past import Past
 
 _HELP = {
@@ -23,6 +24,8 @@ _HELP = {
     "check_outcome": "1 for the outcome of a check in the last run.",
     "check_duration_seconds": "How long a check took.",
     "check_last_proven_timestamp_seconds": "The start of the last run in which a check passed.",
+    "nodes": "Nodes by system and standing.",
+    "node_cause": "For a node that did not pass: 1 if it holds back the verdict, and 0 if it does not.",
     "node_standing": "1 for the standing of a node in the last run.",
     "node_last_proven_timestamp_seconds": "The start of the last run in which a node passed.",
     "measurement": "A number that a check measured, in its unit.",
@@ -55,11 +58,22 @@ def render(past: Past) -> bytes:
     gauges = _Gauges(past.run.site)
     _run(gauges, past)
     _checks(gauges, past)
-    for (system, name), node in past.nodes.items():
-        gauges.set("node_standing", 1, system=system, node=name, standing=node.standing)
+    _nodes(gauges, past)
+    return generate_latest(gauges)
+
+
+def _nodes(gauges: _Gauges, past: Past) -> None:
+    counts = Counter((node.system, node.standing) for node in past.records)
+    for system in dict.fromkeys(node.system for node in past.records):
+        for standing in get_args(NodeStanding):
+            gauges.set("nodes", counts[system, standing], system=system, standing=standing)
+    for node in past.records:
+        gauges.set("node_standing", 1, system=node.system, node=node.name, standing=node.standing)
+        if node.cause:
+            holds_back = fleet.holds_back(past.run, node)
+            gauges.set("node_cause", holds_back, system=node.system, node=node.name, cause=node.cause)
     for (system, name), at in past.node_proven.items():
         gauges.set("node_last_proven_timestamp_seconds", at, system=system, node=name)
-    return generate_latest(gauges)
 
 
 def _run(gauges: _Gauges, past: Past) -> None:

@@ -9,12 +9,14 @@ from rich.text import Text
 
 from seatrial import verdict
 from seatrial.records import CheckRecord, RunRecord
-from seatrial.text import duration, listing, plural
+from seatrial.reports import fleet, node_wording, wording
+from seatrial.text import duration, listing, plural, printable
 
 STYLES = {
     "passed": "green",
     "failed": "bold red",
     "blocked": "yellow",
+    "unproven": "yellow",
     "waived": "cyan",
     "not_applicable": "dim",
     "accepted": "bold green",
@@ -38,12 +40,13 @@ def waiting_line(check: str, elapsed: str, awaited: list[str]) -> Text:
 
 
 def summary(out: Console, run: RunRecord, folder: Path, site: str) -> None:
-    """Causes first, then systems and notices, and the verdict as the last line."""
+    """Causes first, then nodes, systems and notices, and the verdict as the last line."""
     out.print()
     troubled = [check for check in run.checks if check.outcome in ("failed", "blocked", "waived")]
     troubled.sort(key=lambda check: (check.outcome == "failed", check.outcome, check.reason))
     for _, group in groupby(troubled, lambda check: (check.outcome, check.reason, check.waiver)):
         _print_cause(out, list(group))
+    _print_nodes(out, run)
     for name in dict.fromkeys(check.system for check in run.checks):
         _print_system(out, run, name)
     caveats = dict.fromkeys(caveat for check in run.checks for caveat in check.caveats)
@@ -59,7 +62,7 @@ def summary(out: Console, run: RunRecord, folder: Path, site: str) -> None:
         out.print(f"`seatrial clean --site SITE --run {run.run}` removes these.")
     if (folder / "report.html").exists():
         out.print(f"Report: {folder / 'report.html'}")
-    out.print(Text.assemble(f"seatrial on {site}: ", (verdict.headline(run), STYLES[run.verdict])))
+    out.print(Text.assemble(f"seatrial on {site}: ", (wording.result(run), STYLES[run.verdict])))
 
 
 def _print_cause(out: Console, checks: list[CheckRecord]) -> None:
@@ -70,6 +73,17 @@ def _print_cause(out: Console, checks: list[CheckRecord]) -> None:
         if text:
             out.print("  " + (label + text).replace("\n", "\n  "))
     out.print()
+
+
+def _print_nodes(out: Console, run: RunRecord) -> None:
+    groups = node_wording.groups(run, fleet.records_of(run))
+    for group in reversed(groups):  # the worst last, as with the checks
+        standing = group.first.standing
+        out.print(Text.assemble((standing.upper(), STYLES[standing]), " ", printable(wording.node_heading(group))))
+        for text in filter(None, [*group.reasons(), group.first.excuse]):
+            out.print("  " + printable(text).replace("\n", "\n  "))
+    if groups:
+        out.print()
 
 
 def _print_system(out: Console, run: RunRecord, name: str) -> None:

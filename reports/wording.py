@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from seatrial import verdict
 from seatrial.nodenames import natural as natural
-from seatrial.records import CheckRecord, Measurement, RunRecord, SystemInfo
+from seatrial.records import CheckRecord, Measurement, Outcome, RunRecord, SystemInfo
 from seatrial.registry import TITLES
+from seatrial.reports import fleet, node_wording
 from seatrial.text import listing, plural
 
 RUN_ENTRY = "seatrial::test_run_is_conclusive"
@@ -27,7 +28,7 @@ def title(check_id: str) -> str:
 
 
 def system_title(name: str) -> str:
-    return TITLES.get(name) or {"site": "The site's own checks", "run": "The run"}.get(name, name)
+    return TITLES.get(name) or {"site": "The site's own checks", "run": "The run", "": "No system"}.get(name, name)
 
 
 def full_title(check: CheckRecord) -> str:
@@ -64,18 +65,50 @@ def counts(checks: list[CheckRecord]) -> str:
     return ", ".join(f"{count} {label(outcome)}" for outcome, count in verdict.tally(checks).items())
 
 
+def result(run: RunRecord) -> str:
+    """The verdict in plain words: "rejected, 5 checks failed, 101 passed; 3 of 10 nodes are faulty, 7 passed"."""
+    return f"{run.verdict}, {totals(run)}"
+
+
+def totals(run: RunRecord) -> str:
+    """How the checks and the nodes ended, and what narrowed the run."""
+    tally = verdict.tally(run.checks)
+    order: tuple[Outcome, ...] = ("failed", "blocked", "passed", "waived", "not_applicable")
+    ends = [outcome for outcome in order if outcome in tally]
+    checks = [f"{plural(tally[end], 'check') if end == ends[0] else tally[end]} {label(end)}" for end in ends]
+    parts = [", ".join(checks) or "no check ran", node_wording.counts(run)]
+    parts += ["the run was stopped" * bool(run.stopped), "clean-up did not finish" * bool(run.left_behind)]
+    selection = run.selection
+    share = f"{selection.selected} of {selection.of} checks selected" * (selection.selected != selection.of)
+    narrowed = ": ".join(filter(None, [share, selection.expression]))
+    return "; ".join(filter(None, parts)) + (f" ({narrowed})" if narrowed else "")
+
+
+def node_heading(group: node_wording.Group) -> str:
+    """Such as "3 nodes are faulty on Slurm: gpu-[1-3]"."""
+    where = f" on {system_title(group.first.system)}" if group.first.system else ""
+    return f"{group.state}{where}: {group.names}"
+
+
+def _holding_back(run: RunRecord) -> list[node_wording.Group]:
+    return node_wording.groups(run, (node for node in run.nodes if fleet.holds_back(run, node)))
+
+
 def explanation(run: RunRecord) -> str:
     """Why the verdict is what it is."""
     tally = verdict.tally(run.checks)
     parts = [
         f"{plural(tally['failed'], 'check')} failed." if "failed" in tally else "",
         f"{plural(tally['blocked'], 'check')} could not be tried." if "blocked" in tally else "",
+        *(f"{node_heading(group)}." for group in _holding_back(run)[:6]),
         f"The run was stopped: {run.stopped.rstrip('.')}." if run.stopped else "",
         "Clean-up did not finish." if run.left_behind else "",
     ]
     if run.verdict == "accepted":
         waived = f", apart from {tally['waived']} under a waiver" if "waived" in tally else ""
-        return f"Every selected check that applies to this site passed{waived}."
+        out = len({node.name for node in run.nodes if fleet.is_out(node)})
+        nodes = f" Waivers or max_unavailable allow for {plural(out, 'node')} that did not pass." if out else ""
+        return f"Every selected check that applies to this site passed{waived}.{nodes}"
     return " ".join(filter(None, parts)) or "Nothing but preflights passed, so nothing is proven."
 
 
@@ -86,6 +119,28 @@ def not_real(run: RunRecord) -> str:
     parts = [f"Stand-ins, not the real systems: {listing(stand_ins)}."] * bool(stand_ins)
     parts += [f"Simulated GPUs, so no hardware is proven: {listing(simulated)}."] * bool(simulated)
     return " ".join(parts)
+
+
+def not_tested(run: RunRecord) -> list[str]:
+    """What the run left out, apart from its unproven nodes and from what was `not_real`."""
+    selection, lines = run.selection, []
+    if selection.nodes:
+        lines.append(f"Any node but {selection.nodes}, and the checks that cannot keep to named nodes.")
+    if selection.of > selection.selected or selection.expression:
+        left_out = plural(selection.of - selection.selected, "check") if selection.of > selection.selected else "Checks"
+        lines.append(f"{left_out} not selected" + (f": {selection.expression}" if selection.expression else "."))
+    if blocked := [full_title(check) for check in run.checks if check.outcome == "blocked"]:
+        lines.append(f"{plural(len(blocked), 'check')} blocked: {listing(blocked, 2, '; ')}.")
+    present = {check.system for check in run.checks if check.outcome != "not_applicable"} | {"site"}
+    skipped = [check for check in run.checks if check.outcome == "not_applicable"]
+    if own := [full_title(check) for check in skipped if check.system in present]:
+        lines.append(f"{plural(len(own), 'check')} not applicable: {listing(own, 3, '; ')}.")
+    if absent := dict.fromkeys(system_title(check.system) for check in skipped if check.system not in present):
+        lines.append(f"Not in the profile: {listing(absent)}.")
+    passed = [node for node in fleet.machines(run, fleet.records_of(run)).values() if node.standing == "passed"]
+    if missed := [node.name for node in passed for gpu in node.gpus if gpu.standing == "unproven"]:
+        lines.append(f"{plural(len(missed), 'GPU')} in nodes that passed: {fleet.folded(missed)}.")
+    return lines + list(dict.fromkeys(text for check in run.checks for text in check.caveats if "not proven" in text))
 
 
 def causes(run: RunRecord) -> list[list[CheckRecord]]:
@@ -110,15 +165,18 @@ def clean_hint(run: RunRecord) -> str:
 
 def entries(run: RunRecord) -> list[CheckRecord]:
     """The checks, and the run itself as one where a tool that sees only checks would miss what is wrong with it."""
-    if not (run.stopped or run.left_behind or run.verdict == "inconclusive"):
+    failed = {check.id for check in run.checks if check.outcome == "failed"}
+    rejected = any(node.rejects and failed.isdisjoint(node.checks) for node in run.nodes)
+    if not (rejected or run.stopped or run.left_behind or run.verdict == "inconclusive"):
         return run.checks
+    nodes = [f"{group.names}: {reason}" for group in _holding_back(run) for reason in group.reasons()]
     itself = CheckRecord(
         RUN_ENTRY,
         "run",
-        outcome="blocked",
-        reason="\n".join([explanation(run), *(f"Left behind: {problem}" for problem in run.left_behind)]),
+        outcome="failed" if rejected else "blocked",
+        reason="\n".join([explanation(run), *nodes, *(f"Left behind: {problem}" for problem in run.left_behind)]),
         hint=clean_hint(run) if run.left_behind else "",
-        proves="The run tried every selected check, came to its end and left nothing behind.",
+        proves="The run tried every selected check, came to its end and left nothing behind. No node holds it back.",
         start=run.start,
     )
     return [*run.checks, itself]
@@ -137,4 +195,4 @@ def advice(check: CheckRecord) -> str:
 def environment(run: RunRecord) -> dict[str, str]:
     facts = {"site": run.site, "verdict": verdict.headline(run), "run": run.run, "started": when(run.start)}
     facts |= {name: about(info) or "not reached" for name, info in run.systems.items()}
-    return facts | {"seatrial": run.seatrial}
+    return facts | {"result": result(run), "seatrial": run.seatrial}

@@ -9,8 +9,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from seatrial import verdict
-from seatrial.reports import changes, wording
-from seatrial.reports.page import tables, timeline
+from seatrial.reports import changes, node_wording, wording
+from seatrial.reports.page import nodes, tables, timeline
 from seatrial.reports.past import Past
 from seatrial.text import duration, listing, plural
 
@@ -25,7 +25,8 @@ def render(past: Past, fingerprint: str = "") -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"prose": _prose, "anchor": _anchor, "duration": duration, "when": wording.when}
-    environment.globals |= {"wording": wording, "verdict": verdict, "timeline": timeline}
+    environment.filters["word"] = lambda text: re.sub(r"\W", "", text)
+    environment.globals |= {"wording": wording, "verdict": verdict, "timeline": timeline, "node_wording": node_wording}
     environment.globals |= {
         "plural": plural,
         "listing": listing,
@@ -33,6 +34,7 @@ def render(past: Past, fingerprint: str = "") -> str:
         "run": past.run,
         "series": tables.series,
     }
+    found = changes.find(past)
     script = _read("filter.js")
     return environment.get_template("page.html").render(
         style=Markup(_read("style.css") + _read("print.css")),
@@ -40,9 +42,13 @@ def render(past: Past, fingerprint: str = "") -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fingerprint=fingerprint,
         selected={check.id for check in past.run.checks},
-        changes=changes.find(past),
+        changes=found,
+        remark=changes.remark(past, found),
+        result=wording.result(past.run),
         systems=tables.systems(past.run),
-        grids=tables.grids(past),
+        maps=nodes.maps(past),
+        groups=node_wording.groups(past.run, past.records),
+        tallies=nodes.tallies(past),
         readings=tables.readings(past),
         pictured=timeline.most_telling(past.run),
     )

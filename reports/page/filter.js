@@ -11,6 +11,7 @@ function filter() {
   const states = form.state.value.split(" ").filter(Boolean);
   const system = form.system.value;
   const active = Boolean(words.length || states.length || system);
+  document.body.classList.toggle("filtered", active);
   for (const item of items) {
     const data = item.element.dataset;
     item.text ??= `${item.element.textContent} ${item.element.title} ${data.words ?? ""}`.toLowerCase();

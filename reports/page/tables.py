@@ -1,4 +1,4 @@
-"""The rows of the page's tables and of its grid of nodes."""
+"""The rows of the page's tables."""
 
 import math
 from collections import Counter, defaultdict
@@ -70,6 +70,7 @@ def systems(run: RunRecord) -> list[SystemRow]:
 
 
 def grids(past: Past) -> list[Grid]:
+    """As in release 0.1.0, by the rows of the checks alone. The page shows `nodes.maps`."""
     by_system: dict[str, list[fleet.Node]] = defaultdict(list)
     for node in sorted(past.nodes.values(), key=lambda node: wording.natural(node.name)):
         by_system[node.system].append(node)

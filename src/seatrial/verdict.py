@@ -1,20 +1,22 @@
 """From outcomes to a verdict, and `verdict.json` on disk."""
 
 import json
+import math
+import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic_core import PydanticSerializationError, SchemaValidator
 
 from seatrial import reading
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
-from seatrial.records import SCHEMA, CheckRecord, NodeRecord, Outcome, RunRecord, Verdict
+from seatrial.records import SCHEMA, UNREACHED, CheckRecord, NodeRecord, Outcome, RunRecord, Verdict
 from seatrial.text import printable
 
 EXIT_CODES: dict[Verdict, int] = {"accepted": 0, "rejected": 1, "inconclusive": 2}
@@ -26,6 +28,19 @@ _TIGHTER = {"float": {"allow_inf_nan": False}, "list": {"fail_fast": True}, "dic
 
 class Newer(BadInput):
     """The file is from a later release, in a format that this one does not read."""
+
+
+@dataclass
+class NodeGroup:
+    """How the history stores nodes: those that are `like` one another once, with their names and `card_marks`."""
+
+    like: NodeRecord
+    cards: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class _StoredNode(NodeRecord):
+    cards: str = ""
 
 
 def decide(
@@ -59,8 +74,26 @@ def tally(checks: Sequence[CheckRecord]) -> dict[Outcome, int]:
 
 
 def save(run: RunRecord, folder: Path) -> None:
-    text = as_json(asdict(run), indent=1, ensure_ascii=False) + "\n"
-    write_atomically(folder / FILE_NAME, text.encode(errors="backslashreplace"))  # a lone surrogate, as JSON spells it
+    checks = [replace(c, measurements=[m for m in c.measurements if math.isfinite(m.value)]) for c in run.checks]
+    try:
+        data = _adapter().dump_json(replace(run, checks=checks), indent=1, warnings=False)
+    except PydanticSerializationError:  # a lone surrogate, which only the slow way can spell
+        data = as_json(asdict(run), indent=1, ensure_ascii=False).encode(errors="backslashreplace")
+    write_atomically(folder / FILE_NAME, data + b"\n")
+
+
+def card_mark(uuid: str) -> str:
+    """Enough of a card's identity to tell it from the others that have been in its node."""
+    return f"{zlib.crc32(uuid.encode(errors='replace')) & 0xFFFFF:x}"
+
+
+def card_marks(node: NodeRecord) -> str:
+    """The marks of all its cards, or nothing if the run did not learn every UUID."""
+    if isinstance(node, _StoredNode):
+        return node.cards
+    if any(gpu.id == UNREACHED or gpu.id.startswith("device ") for gpu in node.gpus):
+        return ""
+    return " ".join(sorted(card_mark(gpu.id) for gpu in node.gpus))
 
 
 def as_json(run: dict[str, Any], **layout: Any) -> str:
@@ -82,11 +115,15 @@ def load(path: Path) -> RunRecord:
     if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
         raise Newer(f"{file} has schema {data['schema']}; this seatrial reads {SCHEMA}", hint="Upgrade seatrial.")
     try:
-        run: RunRecord = _validator().validate_python(_measured(data))
+        run: RunRecord = _validator(RunRecord).validate_python(_measured(data))
+        groups: list[NodeGroup] = _validator(list[NodeGroup]).validate_python(data.get("node_groups", []))
     except ValidationError as error:
         first = error.errors()[0]
         where = printable(".".join(map(str, first["loc"])), 200) or "top level"
         raise reading.Malformed(f"{file} is not a seatrial verdict: {where}: {first['msg']}") from None
+    for group in groups:
+        shared = {name: value for name, value in vars(group.like).items() if name != "name"}
+        run.nodes += [_StoredNode(name=name, cards=cards, **shared) for name, cards in group.cards.items()]
     return run
 
 
@@ -101,7 +138,12 @@ def _measured(run: Any) -> Any:
 
 
 @cache
-def _validator() -> SchemaValidator:
+def _adapter() -> TypeAdapter[RunRecord]:
+    return TypeAdapter(RunRecord)
+
+
+@cache
+def _validator(kind: Any) -> SchemaValidator:
     """It takes no "NaN" for a number, and stops at a list's first mistake: millions of them would fill the memory."""
 
     def tightened(schema: Any) -> Any:
@@ -111,4 +153,4 @@ def _validator() -> SchemaValidator:
             return schema
         return {key: tightened(part) for key, part in schema.items()} | _TIGHTER.get(str(schema.get("type")), {})
 
-    return SchemaValidator(tightened(TypeAdapter(RunRecord).core_schema))
+    return SchemaValidator(tightened(TypeAdapter(kind).core_schema))

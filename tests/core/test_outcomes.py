@@ -34,7 +34,7 @@ def test_each_way_to_end_has_its_outcome(project, workers):
     }
     assert project.records["fails"]["reason"] == "the cause, in words"
     assert project.records["fails"]["rerun"] == "pytest --site toy.yaml test_site.py::test_fails"
-    assert project.output.splitlines()[-1].startswith("seatrial on toy: rejected, 8 of ")
+    assert project.output.splitlines()[-1].startswith("seatrial on toy: rejected, ")
     assert "Traceback" not in project.output
     assert project.objects == []
     assert (project.world / "preflights").read_text() == "reached\n"

@@ -24,7 +24,7 @@ def test_the_real_tool_makes_one_quiet_file_with_categories_and_history(make, pu
     assert b"googletagmanager" not in (folder / "allure.html").read_bytes()
 
     page = visit(folder / "allure.html")
-    for text in ("staging: rejected, 7 of 90 checks", "v0.17.0, stand-in", "#3", "The cluster is broken", "Waived"):
+    for text in ("staging: rejected, 1 check failed", "v0.17.0, stand-in", "#3", "The cluster is broken", "Waived"):
         page.get_by_text(text).first.wait_for()
     for text in ("Blocked: could not be tried", "The run is incomplete"):
         assert page.get_by_text(text).count() == 1

@@ -119,7 +119,10 @@ def test_metrics_have_no_duplicate_series_and_remember_proofs(make, publish):
 
 def test_the_summary_gives_verdict_causes_and_changes(make, publish):
     text = (publish(make.run(make.check("gang_starts_together")), make.varied(1)) / "summary.md").read_text()
-    assert text.startswith("## ❌ staging: rejected, 7 of 90 checks (-m gpu)\n")
+    assert text.startswith(
+        "## ❌ staging: rejected, 1 check failed, 1 blocked, 3 passed, 1 waived, 1 not applicable; "
+        "4 of 4 nodes passed (7 of 90 checks selected: -m gpu)\n"
+    )
     assert "Stand-ins, not the real systems: KAI Scheduler." in text
     assert "Try: Look at the pod group's `minMember`." in text
     assert "**New failure:** KAI Scheduler: Gang starts together: 1 of 2 members" in text

@@ -22,7 +22,10 @@ def test_the_first_screen_says_it_all_without_javascript(visit, report):
     for part, text in [
         ("h1", "staging"),
         ("header", "2026-05-29 20:26 UTC"),
-        ("#verdict", "Rejected, 7 of 90 checks (-m gpu)"),
+        ("#verdict", "1 check failed, 1 blocked, 3 passed"),
+        ("#verdict", "7 of 90 checks selected: -m gpu"),
+        ("#coverage", "32 of 32 GPUs passed"),
+        ("#not-tested", "Not in the profile: Ray"),
         ("#coverage", "83 not selected"),
         ("#not-real", "Stand-ins, not the real systems: KAI Scheduler. Simulated GPUs"),
         ("#systems", "v0.17.0"),

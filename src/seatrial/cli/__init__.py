@@ -23,6 +23,7 @@ COMMANDS = {
     "plan": "show what a run would create; contacts nothing",
     "clean": "remove what dead runs left",
     "report": "build the Allure HTML from a run's results",
+    "nodes": "list the nodes of a run, with their standings",
     "compare": "show what changed between two runs",
     "gpus": "judge saved `nvidia-smi -q -x` output",
     "schema": "print the JSON Schema for profiles",

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if anything is worse")
     parser.epilog = (
-        "Two runs are OLD and NEW. One is held against the history in its folder. "
+        "Two runs are OLD and NEW. One is compared with the history in its folder. "
         "The default is seatrial-reports, or reports/out in a checkout."
     )
 
@@ -53,6 +53,7 @@ def _as_data(past: Past, found: list[changes.Change]) -> dict[str, object]:
         "run": past.run.run,
         "verdict": past.run.verdict,
         "previous": past.previous and {"run": past.previous.run, "verdict": past.previous.verdict},
+        "comparable": past.comparable,
         "changes": [{**asdict(change), "direction": change.direction} for change in found],
         "checks_last_proven": {check: past.check_proven.get(check) for check in past.every_check()},
         "nodes_last_proven": {"/".join(key): past.node_proven.get(key) for key in past.every_node()},

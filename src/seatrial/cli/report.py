@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from seatrial import verdict
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
-from seatrial.reports import allure_tool, folder
+from seatrial.reports import allure_tool, folder, wording
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +28,7 @@ def main(args: argparse.Namespace) -> int:
     if strange := [path for path in results.rglob("*") if not (path.is_file() or path.is_dir())]:
         raise BadInput(f"{strange[0]} is not an ordinary file", hint="Remove it; a run writes no such thing.")
     try:
-        page = allure_tool.build(allure_tool.find(args.allure), results, f"{run.site}: {verdict.headline(run)}"[:500])
+        page = allure_tool.build(allure_tool.find(args.allure), results, f"{run.site}: {wording.result(run)}"[:500])
     except OSError as error:
         raise BadInput(f"cannot build the page from {results}: {error}") from None
     output: Path = args.output or reports / folder.ALLURE_PAGE
