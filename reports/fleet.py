@@ -112,7 +112,7 @@ def folded(names: Iterable[str], most: int = 8) -> str:
         if len(numbers) < 3:
             parts += [(before + number + after, 1) for number in numbers]
         else:
-            ranges = list(RangeSet(",".join(numbers)).contiguous())[: 2 * most]
+            ranges = list(RangeSet(",".join(numbers)).contiguous())[:most]
             parts.append((f"{before}[{','.join(map(str, ranges))}]{after}", sum(map(len, ranges))))
     rest = sum(map(len, families.values())) - sum(count for _, count in parts[:most])
     return listing((text for text, _ in parts[:most]), most) + (f" and {rest:,} more" if rest else "")

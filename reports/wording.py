@@ -67,21 +67,25 @@ def counts(checks: list[CheckRecord]) -> str:
 
 def result(run: RunRecord) -> str:
     """The verdict in plain words: "rejected, 5 checks failed, 101 passed; 3 of 10 nodes are faulty, 7 passed"."""
-    return f"{run.verdict}, {totals(run)}"
+    return f"{run.verdict}, {totals(run)}" + (f" ({narrowed})" if (narrowed := narrowing(run)) else "")
 
 
 def totals(run: RunRecord) -> str:
-    """How the checks and the nodes ended, and what narrowed the run."""
+    """How the checks and the nodes ended."""
     tally = verdict.tally(run.checks)
     order: tuple[Outcome, ...] = ("failed", "blocked", "passed", "waived", "not_applicable")
     ends = [outcome for outcome in order if outcome in tally]
     checks = [f"{plural(tally[end], 'check') if end == ends[0] else tally[end]} {label(end)}" for end in ends]
     parts = [", ".join(checks) or "no check ran", node_wording.counts(run)]
     parts += ["the run was stopped" * bool(run.stopped), "clean-up did not finish" * bool(run.left_behind)]
+    return "; ".join(filter(None, parts))
+
+
+def narrowing(run: RunRecord) -> str:
+    """Such as "18 of 90 checks selected: -m gpu"; nothing for the whole suite."""
     selection = run.selection
     share = f"{selection.selected} of {selection.of} checks selected" * (selection.selected != selection.of)
-    narrowed = ": ".join(filter(None, [share, selection.expression]))
-    return "; ".join(filter(None, parts)) + (f" ({narrowed})" if narrowed else "")
+    return ": ".join(filter(None, [share, selection.expression]))
 
 
 def node_heading(group: node_wording.Group) -> str:
@@ -122,7 +126,7 @@ def not_real(run: RunRecord) -> str:
 
 
 def not_tested(run: RunRecord) -> list[str]:
-    """What the run left out, apart from its unproven nodes and from what was `not_real`."""
+    """What the run left out, apart from what was `not_real`."""
     selection, lines = run.selection, []
     if selection.nodes:
         lines.append(f"Any node but {selection.nodes}, and the checks that cannot keep to named nodes.")
@@ -137,7 +141,10 @@ def not_tested(run: RunRecord) -> list[str]:
         lines.append(f"{plural(len(own), 'check')} not applicable: {listing(own, 3, '; ')}.")
     if absent := dict.fromkeys(system_title(check.system) for check in skipped if check.system not in present):
         lines.append(f"Not in the profile: {listing(absent)}.")
-    passed = [node for node in fleet.machines(run, fleet.records_of(run)).values() if node.standing == "passed"]
+    nodes = fleet.machines(run, fleet.records_of(run)).values()
+    if unproven := [node.name for node in nodes if node.standing == "unproven"]:
+        lines.append(f"{plural(len(unproven), 'unproven node')}: {fleet.folded(unproven, 4)}.")
+    passed = [node for node in nodes if node.standing == "passed"]
     if missed := [node.name for node in passed for gpu in node.gpus if gpu.standing == "unproven"]:
         lines.append(f"{plural(len(missed), 'GPU')} in nodes that passed: {fleet.folded(missed)}.")
     return lines + list(dict.fromkeys(text for check in run.checks for text in check.caveats if "not proven" in text))

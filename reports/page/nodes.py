@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from seatrial import verdict
-from seatrial.records import NodeRecord
+from seatrial.records import NodeRecord, RunRecord
 from seatrial.reports import fleet
 from seatrial.reports.past import Past
 
@@ -38,6 +39,11 @@ class Map:
     wanting: list[NodeRecord]
     standings: dict[str, int]
     models: Counter[str]
+    holding_back: int
+
+    @cached_property
+    def passed(self) -> str:
+        return fleet.folded(node.name for node in self.nodes if node.standing == "passed")
 
     @property
     def dense(self) -> bool:
@@ -45,7 +51,8 @@ class Map:
 
 
 def maps(past: Past) -> list[Map]:
-    return [_map(system, list(own)) for system, own in groupby(fleet.in_order(past.records), lambda node: node.system)]
+    by_system = groupby(fleet.in_order(past.records), lambda node: node.system)
+    return [_map(past.run, system, list(own)) for system, own in by_system]
 
 
 def tallies(past: Past) -> dict[str, dict[str, int]]:
@@ -64,7 +71,7 @@ def _tally(standings: Iterable[str]) -> dict[str, int]:
     return {standing: counts[standing] for standing in _STANDINGS if counts[standing]}
 
 
-def _map(system: str, nodes: list[NodeRecord]) -> Map:
+def _map(run: RunRecord, system: str, nodes: list[NodeRecord]) -> Map:
     families: dict[str, list[Cell]] = defaultdict(list)
     for node in nodes:
         cell = Cell(node, *fleet.split(node.name))
@@ -74,4 +81,5 @@ def _map(system: str, nodes: list[NodeRecord]) -> Map:
     wanting = [n for n in nodes if n.standing != "passed" or any(gpu.standing != "passed" for gpu in n.gpus)]
     wanting.sort(key=lambda node: (node.standing != "failed", not fleet.is_out(node), node.standing == "passed"))
     models = Counter(gpu.model for node in nodes for gpu in node.gpus if gpu.model)
-    return Map(system, nodes, families, wanting, _tally(node.standing for node in nodes), models)
+    holding_back = sum(fleet.holds_back(run, node) for node in wanting)
+    return Map(system, nodes, families, wanting, _tally(node.standing for node in nodes), models, holding_back)

@@ -63,10 +63,10 @@ def test_version_drift_is_seen_across_a_night_when_the_system_was_down(make):
     assert [change.detail for change in found(*runs)] == ["v1 → v2"]
 
 
-def test_only_facts_about_versions_drift(make):
+def test_of_a_systems_facts_only_versions_drift(make):
     runs = [make.run(make.check("a"), night=night) for night in (0, 1)]
     for number, run in enumerate(runs):
-        run.systems["kai"] = SystemInfo("v1", facts={"driver": f"55{number}", "free GPUs": str(number)})
+        run.systems["kai"] = SystemInfo("v1", facts={"binder version": f"55{number}", "free GPUs": str(number)})
     assert [change.detail for change in found(*runs)] == ["550 → 551"]
 
 
