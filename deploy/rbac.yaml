@@ -39,7 +39,9 @@ rules:
   # Which GPUs are free, and whether a shared one is released.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  # Whether anyone was evicted on our account.
+  # Whether a node that offers no GPU hands them out through DRA.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  # Whether anyone was evicted because of our pods.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   # How KAI is installed.
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}

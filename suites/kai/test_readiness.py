@@ -69,9 +69,9 @@ def test_version_is_uniform_and_as_declared(kai: Kai) -> None:
 def test_pod_webhooks_admit_and_deny(kai: Kai) -> None:
     """In dry runs, a sound pod and pod group are admitted, and a pod with both a fraction and a whole GPU is denied."""
     objection = kai.admission.objection_to_pod(gpus=1)
-    assert not objection, f"a sound GPU pod would not be admitted: {objection}"
+    kai.admission.require_no(objection, to="a sound GPU pod")
     objection = kai.admission.objection_to_pod_group()
-    assert not objection, f"a sound PodGroup would not be admitted: {objection}"
+    kai.admission.require_no(objection, to="a sound PodGroup")
 
     objection = kai.admission.objection_to_pod(gpus=1, annotations={"gpu-fraction": "0.5"})
     assert "GPU fraction" in objection or "GPU sharing is disabled" in objection, (
@@ -83,7 +83,7 @@ def test_pod_webhooks_admit_and_deny(kai: Kai) -> None:
 def test_queue_webhook_admits_and_denies(kai: Kai) -> None:
     """In dry runs, a sound queue is admitted, and one without resources is denied."""
     objection = kai.admission.objection_to_queue(with_resources=True)
-    assert not objection, f"a sound queue would not be admitted: {objection}"
+    kai.admission.require_no(objection, to="a sound queue")
 
     objection = kai.admission.objection_to_queue(with_resources=False)
     assert "resources" in objection, (

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import pytest
 
 from seatrial import evidence
-from seatrial.clients.queue.findings import require_chance_to_be_listed
 
 if TYPE_CHECKING:
     from seatrial.clients.queue import Queue
@@ -16,6 +15,8 @@ pytestmark = [pytest.mark.queue, pytest.mark.smoke]
 @pytest.mark.creates("1 task")
 def test_a_task_is_listed_runs_and_leaves(queue: Queue) -> None:
     """A task that is added shows in the running list, runs to its end on the cluster, and leaves the list."""
+    from seatrial.clients.queue.findings import require_chance_to_be_listed
+
     task = queue.submit(
         queue.settings.entrypoint, seconds=queue.settings.task_time, watch_list=True, despite_stall=True
     )

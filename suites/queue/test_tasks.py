@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from seatrial.clients.queue.findings import require_competition
 from seatrial.text import duration, listing
 
 if TYPE_CHECKING:
@@ -64,6 +63,8 @@ def test_a_malformed_task_is_refused(queue: Queue) -> None:
 @pytest.mark.creates("3 tasks of the size in queue.order, one running at a time")
 def test_the_urgent_task_goes_first(queue: Queue) -> None:
     """Of two tasks that wait for the same place, the more urgent one starts first although it was added later."""
+    from seatrial.clients.queue.findings import require_competition
+
     order, usual = queue.settings.order, queue.settings.priority
     assert order
     size = order.model_dump(include={"cpu", "memory"})

@@ -14,7 +14,7 @@ from seatrial.clients.kai.system import connect
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.nodes import Census
 from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, PODS, Resource
-from seatrial.errors import Blocked, Failed, NotApplicable
+from seatrial.errors import Blocked, Failed, NotAllowed, NotApplicable
 from seatrial.workload import Workload
 
 pytestmark = pytest.mark.lab
@@ -148,9 +148,9 @@ def test_nothing_is_submitted_once_others_have_taken_the_room(trial):
     assert {thing.kind for thing in kai.run.ledger.pending()} == {"Queue"}
 
 
-def test_a_pod_that_cannot_start_fails_with_the_cause(trial):
+def test_a_pod_that_the_site_refuses_is_blocked_with_the_cause(trial):
     kai = trial("kubernetes.runtime_class=absent")
-    with pytest.raises(Failed, match=r"not admitted.*RuntimeClass"):
+    with pytest.raises(NotAllowed, match=r"not admitted.*RuntimeClass"):
         kai.pod(kai.queue(gpu_limit=1), "odd")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from seatrial import evidence
 from seatrial.clients.kubernetes.system import connect
-from seatrial.errors import Failed
+from seatrial.errors import CannotRun, Failed
 
 pytestmark = pytest.mark.lab
 
@@ -19,7 +19,7 @@ def test_pods_run_answer_and_are_found_again_without_local_state(lab, make_run):
             outcome = cluster.run_on(node, "nvidia-smi -L; exit 3", gpus=2)
             assert (outcome.exit_code, outcome.log.count("GPU-")) == (3, 2)
 
-            with pytest.raises(Failed, match="cannot pull the image"):
+            with pytest.raises(CannotRun, match="cannot pull the image"):
                 cluster.run_on(node, "true", image="registry.invalid/base:1")
 
             pod = cluster.start_on(node, "sleep 2; echo done; sleep 600")

@@ -8,7 +8,7 @@ from seatrial import waiting
 from seatrial.allocator import Need
 from seatrial.clients.kubernetes.nodes import Census
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS
-from seatrial.errors import Busy, DidNotFinish, DidNotStart, NotApplicable
+from seatrial.errors import Busy, CannotRun, DidNotFinish, NotApplicable
 from seatrial.systems import Systems
 from seatrial.workload import Workload
 
@@ -75,7 +75,7 @@ def test_a_rank_past_its_deadline_is_named_and_all_are_removed(system, launcher)
 
 
 def test_an_image_that_cannot_be_pulled_is_the_cause(system, launcher):
-    with pytest.raises(DidNotStart, match="cannot pull the image") as caught:
+    with pytest.raises(CannotRun, match="cannot pull the image") as caught:
         launcher.run(Workload("true", nodes=2, image="registry.invalid/base:1"))
     assert caught.value.node
     assert not system.run.ledger.pending()

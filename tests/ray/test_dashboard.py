@@ -9,7 +9,7 @@ import pytest
 from seatrial import naming
 from seatrial.clients.ray.findings import GpuView, RollCall
 from seatrial.clients.ray.nodes import Nodes
-from seatrial.errors import Blocked, CannotRun, DidNotStart, Failed, NotApplicable, Unreachable
+from seatrial.errors import Blocked, CannotRun, DidNotStart, Failed, NodesFailed, NotApplicable, Unreachable
 from seatrial.ledger import Thing
 from seatrial.profile.ray import RayInventory
 from seatrial.workload import Workload
@@ -101,6 +101,24 @@ def test_only_nodes_that_died_and_stayed_away_are_lost():
     assert nodes.suspects() == "dead: gone (missed heartbeats); live: back (8 CPUs, 0 GPUs)"
 
 
+def test_a_dead_node_has_a_standing_only_if_the_cluster_is_short_and_a_listed_one_is_not_proven(record):
+    nodes = Nodes([node("a"), node("gone", alive=False), node("idle", alive=False, expected=True)])
+    nodes.record(RayInventory(nodes=1))
+    assert [(row.name, row.standing) for row in record.nodes] == [("a", "unproven")]
+    assert "gone" in record.caveats[0]
+    rows = [each.as_listed() for each in nodes.in_scope(RayInventory(nodes=2))]
+    assert [(row.name, row.cause) for row in rows] == [("a", "not_selected"), ("gone", "unavailable")]
+
+
+@pytest.mark.parametrize(
+    ("declared", "blamed"), [({"nodes": 2, "gpus": 7}, ["gone"]), ({"nodes": 3}, None), ({"gpus": 8}, None)]
+)
+def test_a_waiver_of_a_dead_node_can_cover_only_the_shortfall_that_it_explains(declared, blamed):
+    with pytest.raises(Failed) as caught:
+        Nodes([node("a", gpus=3), node("gone", alive=False, gpus=4)]).require_all(RayInventory(**declared))
+    assert getattr(caught.value, "nodes", None) == blamed
+
+
 def test_nodes_that_share_an_address_are_told_apart():
     nodes = Nodes([node("10.0.0.1", id="aa"), node("10.0.0.1", id="bb"), node("10.0.0.1", id="cc", alive=False)])
     assert nodes.suspects().startswith("dead: 10.0.0.1/cc; live: 10.0.0.1/aa, 10.0.0.1/bb")
@@ -111,6 +129,9 @@ def test_a_task_that_ran_elsewhere_does_not_count_and_a_scaled_down_node_is_excu
     nodes = [node("a"), node("b"), node("c", alive=False, expected=True)]
     seen = {"answers": {"a": on_a, "b": on_a, "c": {"error": "gone"}}, "nodes": nodes, "seconds": 1}
     assert RollCall(seen).silent == ["b (it ran on a)"]
+    with pytest.raises(NodesFailed) as caught:
+        RollCall(seen).require_everyone()
+    assert caught.value.nodes == ["b"]
 
 
 def test_a_gpu_that_only_ray_believes_in_is_not_taken_for_a_card(record):

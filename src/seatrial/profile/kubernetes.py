@@ -1,5 +1,6 @@
 """The `kubernetes` section."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
@@ -56,6 +57,9 @@ class KubernetesSection(SystemSection):
     node_selector: dict[str, str] = Field(default_factory=dict)
     """Only nodes with these labels are used and counted."""
 
+    ignore_nodes: list[Word] = Field(default_factory=list)
+    """Nodes that are neither judged nor given pods. `*` and `?` match as in file names."""
+
     runtime_class: ObjectName | None = None
     """The RuntimeClass of our pods."""
 
@@ -76,6 +80,9 @@ class KubernetesSection(SystemSection):
 
     list_gpus: Word = "nvidia-smi -L"
     """A shell command that prints the UUID (`GPU-...`) of each GPU that a container was given."""
+
+    def ignores(self, node: str) -> bool:
+        return any(fnmatchcase(node, pattern) for pattern in self.ignore_nodes)
 
     @model_validator(mode="after")
     def _settings_agree(self) -> "KubernetesSection":

@@ -6,6 +6,7 @@ from seatrial import evidence
 from seatrial.clients.kai.context import Context
 from seatrial.clients.kai.objects import POD_GROUPS, QUEUES
 from seatrial.clients.kai.queues import Queues
+from seatrial.clients.kubernetes import refusals
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.resources import PODS, Json, Resource
 from seatrial.errors import Failed
@@ -41,6 +42,11 @@ class Admission:
         if not with_resources:
             del manifest["spec"]["resources"]
         return self._try(QUEUES, manifest, "")
+
+    def require_no(self, objection: str, *, to: str) -> None:
+        """Raise `NotAllowed` if a quota or a policy of the site objects to a sound object, and `Failed` if KAI does."""
+        if objection:
+            raise refusals.not_admitted(to, objection, self._kai.cluster.section, status=403)
 
     def _try(self, resource: Resource, manifest: Json, namespace: str) -> str:
         with evidence.step(f"Dry-run a {resource.kind}") as step:

@@ -11,7 +11,7 @@ from seatrial import evidence, waiting
 from seatrial.allocator import Need, Reservation
 from seatrial.clients.kai.context import Context
 from seatrial.clients.kubernetes.nodes import GpuNode
-from seatrial.errors import Blocked, Busy, Failed, NotApplicable
+from seatrial.errors import Blocked, Busy, Failed, NotAllowed, NotApplicable
 from seatrial.text import duration, listing, plural
 
 
@@ -105,7 +105,14 @@ class Capacity:
 
         A pod that cannot evict is held to the reserved nodes while nobody else competes, which keeps the allocator's
         books exact. Among other people's work, a pod that roams is both safer and likelier to find room.
+        With `--nodes`, no pod roams beyond the named nodes.
         """
+        if self._cluster.scope.named:
+            self.require_safe_to("pin a pod to a node")
+            named = [self.inventory[node] for node in self.nodes or self.inventory]
+            if closed := [node for node in named if node.closed]:
+                raise NotAllowed(f"{closed[0].name} takes no work: {closed[0].closed}; {NOT_ON_CLOSED}")
+            return [node.hostname for node in named]
         if self._pinned or (harmless and self.nodes and not self._tenants and self._in_shard(self.nodes)):
             return [self.inventory[node].hostname if node in self.inventory else node for node in self.nodes]
         return []
@@ -162,4 +169,5 @@ class Capacity:
         evidence.current().gpus = self.count
 
 
+NOT_ON_CLOSED = "KAI does not use closed nodes, also with --nodes, but the `kubernetes` launcher does"
 BUSY_HINT = "Run when the cluster is less busy, or raise timeouts.gpu."

@@ -81,6 +81,7 @@ class Kai:
             amounts: `gpu_limit`, `gpu_quota`, the same for `cpu` and `memory`, and `weight`.
 
         Raises:
+            NotAllowed: a policy of the site refused the queue.
             Failed: KAI did not admit the queue, or its quota is more than the check has reserved.
             NotApplicable: it needs more than a GPU limit, and the profile names queues that an admin made.
         """
@@ -131,7 +132,8 @@ class Kai:
             expendable: the check expects another of its pods to evict this one.
 
         Raises:
-            DidNotStart: the pod was not admitted.
+            NotAllowed: a quota or a policy of the site refused the pod.
+            DidNotStart: KAI did not admit the pod, or admission is broken.
         """
         self.capacity.wait_until_free()
         manifest = self.manifest(queue.name, name, gpus=gpus, priority=priority, annotations=annotations)
@@ -200,7 +202,7 @@ class Kai:
         try:
             self.create_own(POD_GROUPS, manifest, self.cluster.namespace)
         except Refused as refusal:
-            raise DidNotStart(f"a PodGroup was not admitted: {refusal.message}") from None
+            raise self.cluster.not_admitted("a PodGroup", refusal) from None
         return str(manifest["metadata"]["name"])
 
     def gang(
@@ -223,7 +225,8 @@ class Kai:
             minimum: how many must start together; by default all.
 
         Raises:
-            DidNotStart: the group or a pod was not admitted.
+            NotAllowed: a quota or a policy of the site refused the group or a pod.
+            DidNotStart: KAI did not admit one of them, or admission is broken.
         """
         group = self.pod_group(queue, minimum or members, priority=priority, may_evict=may_evict)
 
@@ -357,6 +360,8 @@ class Kai:
             templates.delay_preemption(template)
         if hostnames := [hostname] if hostname else self.capacity.hostnames_for(harmless=harmless):
             templates.keep_on(template, hostnames)
+        elif ignored := self.cluster.scope.ignored_hostnames:
+            templates.keep_off(template, ignored)
         self.system.prepare()
 
     def _submit(self, pod: KaiPod, queue: Queue, priority: str) -> KaiPod:

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from seatrial.allocator import Need, Pool, Reservation
+from seatrial.clients.kai.capacity import NOT_ON_CLOSED
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
 from seatrial.clients.kai.workloads import KaiPod
-from seatrial.clients.kubernetes import nodes
+from seatrial.clients.kubernetes import nodes, states
 from seatrial.clients.kubernetes.launcher import candidates
 from seatrial.clients.kubernetes.pods import wait_until_started
 from seatrial.clients.kubernetes.ranks import Ranks, blaming
@@ -34,9 +35,13 @@ class KaiLauncher(Launcher):
 
     def nodes(self) -> list[Node]:
         cluster, found = self._system.cluster, []
-        for raw in nodes.selected_nodes(cluster.api, cluster.section):
+        for raw in cluster.scope.objects():
             node = nodes.describe_any(raw, cluster.section)
-            found.append(node if node.unusable or self._is_in_pool(raw) else replace(node, unusable=_OTHER_POOL))
+            if cluster.scope.named and node.cause in ("closed", "reserved"):
+                node = replace(node, unusable=f"{node.unusable}; {NOT_ON_CLOSED}")
+            elif not (node.unusable or self._is_in_pool(raw)):
+                node = replace(node, unusable=_OTHER_POOL, cause="reserved")
+            found.append(node)
         return found
 
     def need(self, workload: Workload, among: tuple[str, ...]) -> Need:
@@ -57,9 +62,12 @@ class KaiLauncher(Launcher):
             self._gangs.pop().kai.close()
 
     def _hostname(self, name: str) -> str:
+        self._system.cluster.scope.require(name)
         raw = self._system.cluster.api.find(NODES, name)
         if raw is None or not self._is_in_pool(raw):
             raise NotAllowed(f"{name} takes no work: {_OTHER_POOL if raw else 'there is no such node'}", node=name)
+        if self._system.cluster.scope.named and (closed := states.obstacle(raw, self._system.cluster.section).text):
+            raise NotAllowed(f"{name} takes no work: {closed}; {NOT_ON_CLOSED}", node=name)
         return str(dig(raw, "metadata", "labels", nodes.HOSTNAME, default=name))
 
     def _is_in_pool(self, node: Json) -> bool:

@@ -12,7 +12,7 @@ from seatrial.clients.kai.site_queues import UNLIMITED, QueueTree
 from seatrial.clients.kubernetes import manifests
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.resources import Json, dig, quantity
-from seatrial.errors import Blocked, DidNotStart, NotAllowed, NotApplicable
+from seatrial.errors import Blocked, NotAllowed, NotApplicable
 from seatrial.text import plural
 
 # Non-preemptible pods need quota for everything that they request. In millicores and in millions of bytes.
@@ -130,7 +130,7 @@ class Queues:
             except Forbidden as refusal:
                 raise NotAllowed(refusal.reason, hint=_ADMIN_HINT) from None
             except Refused as refusal:
-                raise DidNotStart(f"a {purpose} queue was not admitted: {refusal.message}") from None
+                raise self._kai.cluster.not_admitted(f"a {purpose} queue", refusal) from None
         return Queue(self._kai, name, parent)
 
     def _borrow(self, limit: float) -> Queue:

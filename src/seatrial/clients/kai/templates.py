@@ -40,8 +40,15 @@ def delay_preemption(template: Json) -> None:
 
 def keep_on(template: Json, hostnames: list[str]) -> None:
     """Allow only these nodes, of those that the template allows."""
+    _require(template, {"key": HOSTNAME, "operator": "In", "values": hostnames})
+
+
+def keep_off(template: Json, hostnames: list[str]) -> None:
+    _require(template, {"key": HOSTNAME, "operator": "NotIn", "values": hostnames})
+
+
+def _require(template: Json, ours: Json) -> None:
     required = _part(template["spec"], "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    ours = {"key": HOSTNAME, "operator": "In", "values": hostnames}
     required["nodeSelectorTerms"] = [
         {**term, "matchExpressions": [*(term.get("matchExpressions") or []), ours]}
         for term in required.get("nodeSelectorTerms") or [{}]

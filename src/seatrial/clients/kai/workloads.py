@@ -119,7 +119,7 @@ class KaiPod(Pod):
     def wait_for_the_binders_word(self) -> None:
         """Only KAI's binder sets this condition: without it, something else placed the pod."""
         waiting.wait(
-            f"KAI's binder to own to {self}",
+            f"KAI to bind {self}",
             lambda: condition(self._look().raw, "PodBound").get("status") == "True",
             within=self._kai.run.timeouts.react,
             explain=lambda _: Failed(f"{self} is on {self.node} without the PodBound condition: KAI did not bind it"),

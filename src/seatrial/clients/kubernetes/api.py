@@ -139,14 +139,23 @@ class Api:
         return self._json("PATCH", resource.path(namespace, name), None, changes)
 
     def delete(
-        self, resource: Resource, name: str, namespace: str = "", *, uid: str = "", dependants_first: bool = False
+        self,
+        resource: Resource,
+        name: str,
+        namespace: str = "",
+        *,
+        uid: str = "",
+        dependants_first: bool = False,
+        force: bool = False,
     ) -> bool:
         """Ask for the object and its dependants to go. Whether it is gone already.
 
         With a `uid`, another object of that name is left alone. With `dependants_first`, it stays until they are gone.
+        With `force`, a pod goes without waiting for its kubelet.
         """
         options: Json = {"propagationPolicy": "Foreground" if dependants_first else "Background"}
         options |= {"preconditions": {"uid": uid}} if uid else {}
+        options |= {"gracePeriodSeconds": 0} if force else {}
         try:
             answer = self._json("DELETE", resource.path(namespace, name), None, options)
         except Refused as refusal:

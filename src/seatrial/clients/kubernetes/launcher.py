@@ -9,6 +9,7 @@ from seatrial.clients.kubernetes import nodes
 from seatrial.clients.kubernetes.pods import NoRoom, Pod, wait_until_started
 from seatrial.clients.kubernetes.ranks import RankHost, Ranks, blaming
 from seatrial.clients.kubernetes.resources import PODS, Json
+from seatrial.clients.kubernetes.scope import Scope
 from seatrial.errors import Blocked
 from seatrial.launcher import Launcher, Node, Request
 from seatrial.ledger import Thing
@@ -23,6 +24,7 @@ class _Cluster(RankHost, Protocol):
 
     name: str
     section: KubernetesSection
+    scope: Scope
 
     @property
     def gpu_pool(self) -> str: ...
@@ -44,8 +46,11 @@ class KubernetesLauncher(Launcher):
         self._cluster = cluster
 
     def nodes(self) -> list[Node]:
-        api, section = self._cluster.api, self._cluster.section
-        return [nodes.describe_any(node, section) for node in nodes.selected_nodes(api, section)]
+        scope, section = self._cluster.scope, self._cluster.section
+        return [nodes.describe_any(node, section, named=scope.named) for node in scope.objects()]
+
+    def nodes_outside_scope(self) -> list[Node]:
+        return self._cluster.scope.outside()
 
     def gpu_nodes(self) -> list[Node]:
         """As one process of the run listed them."""
@@ -124,7 +129,9 @@ def candidates(known: list[Node], size: int) -> list[str]:
 
 
 def pod_on(cluster: _Cluster, node: str, manifest: Json, purpose: str) -> Pod:
-    """Submit `manifest` straight to `node`."""
+    """Submit `manifest` straight to `node`. If `--nodes` names that node, the pod tolerates its taints."""
     manifest["spec"]["nodeName"] = node
+    if cluster.scope.named and (known := cluster.scope.gpu_nodes.get(node)):
+        manifest["spec"]["tolerations"] = [*manifest["spec"].get("tolerations", []), *known.tolerations]
     thing = Thing(cluster.name, PODS.kind, manifest["metadata"]["name"], cluster.namespace)
     return cluster.submit(Pod(cluster, thing, f"{purpose} on {node}", manifest))

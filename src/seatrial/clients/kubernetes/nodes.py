@@ -3,13 +3,15 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from seatrial.clients.kubernetes import states
 from seatrial.clients.kubernetes.api import Api
-from seatrial.clients.kubernetes.resources import NODES, PODS, Json, condition, dig, quantity
+from seatrial.clients.kubernetes.resources import NODES, PODS, Json, dig, quantity
 from seatrial.launcher import Node
 from seatrial.naming import RUN_LABEL
+from seatrial.records import Cause
 
 if TYPE_CHECKING:
     from seatrial.profile.kubernetes import KubernetesSection
@@ -38,6 +40,16 @@ class GpuNode:
     ready: bool = True
     obstacle: str = ""
     """Why no pod of ours can run there, with or without a GPU."""
+    cause: Cause = ""
+    """What kind of `obstacle` that is."""
+    group: str = ""
+    """Its instance type and node pool."""
+    other_route: str = ""
+    """How its GPUs are handed out besides `gpu_resource`, such as "through DRA"."""
+    closed: str = field(default="", compare=False)
+    """Why no scheduler puts our pods there. Unlike `obstacle`, it stays for a node that `--nodes` names."""
+    tolerations: list[Json] = field(default_factory=list)
+    """What our pods need there beyond the profile's tolerations. Only a named node has any."""
 
     @property
     def hostname(self) -> str:
@@ -54,15 +66,15 @@ class Census:
     """How many pods of others KAI could evict."""
 
 
-def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
-    """None unless it is a GPU node."""
+def read_node(node: Json, section: "KubernetesSection", *, named: bool = False) -> GpuNode | None:
+    """None unless it is a GPU node. One that was `named` with `--nodes` is meant to be one, whatever its labels."""
     labels = dig(node, "metadata", "labels", default={})
     capacity, offered = (dig(node, "status", key, default={}) for key in ("capacity", "allocatable"))
     gpu = section.gpu_resource
-    if not quantity(capacity.get(gpu, 0)) and labels.get("nvidia.com/gpu.present") != "true":
+    if not (named or quantity(capacity.get(gpu, 0)) or labels.get("nvidia.com/gpu.present") == "true"):
         return None
     allocatable = int(quantity(offered.get(gpu, 0)))
-    obstacle = _obstacle(node, section)
+    cause, obstacle = states.obstacle(node, section, named=named)
     return GpuNode(
         name=node["metadata"]["name"],
         labels={
@@ -74,8 +86,13 @@ def read_node(node: Json, section: "KubernetesSection") -> GpuNode | None:
         allocatable=allocatable,
         unusable=obstacle or ("" if allocatable else f"it offers no {gpu}"),
         resources={key: quantity(offered[key]) for key in ("cpu", "memory", "pods") if key in offered},
-        ready=_is_ready(node),
+        ready=states.is_ready(node),
         obstacle=obstacle,
+        cause=cause,
+        group=sys.intern(states.group_of(node)),
+        other_route=states.other_route(node, section),
+        closed=states.obstacle(node, section).text if named else obstacle,
+        tolerations=[_toleration_of(taint) for taint in states.barring_taints(node, section)] if named else [],
     )
 
 
@@ -86,20 +103,25 @@ def describe(node: GpuNode) -> Node:
         return node.labels.get(f"nvidia.com/{name}", "")
 
     counted = int(label("gpu.count")) if label("gpu.count").isdecimal() else 0
-    product, broken = label("gpu.product"), not node.ready
+    product, gpus = label("gpu.product"), max(counted, node.capacity)
+    known = Node(node.name, gpus, 0, node.obstacle, product, broken=not node.ready, cause=node.cause, group=node.group)
+    if node.other_route and not (node.allocatable or node.obstacle):
+        return replace(known, unusable=f"its GPUs are handed out {node.other_route}", cause="reserved")
     is_split = "-MIG-" in product or label("mig.config") not in ("", "all-disabled")
-    if is_split or label("gpu.replicas") not in ("", "0", "1") or 0 < 2 * counted <= node.capacity:
-        return Node(node.name, counted or node.capacity, 0, node.unusable, product, shared=True, broken=broken)
-    gpus = max(counted, node.capacity)
-    unusable = node.obstacle if gpus and not node.allocatable else node.unusable
-    return Node(node.name, gpus, gpus - node.allocatable, unusable, product, broken=broken)
+    is_shared = is_split or label("gpu.replicas") not in ("", "0", "1") or 0 < 2 * counted <= node.capacity
+    if is_shared and (node.allocatable or node.obstacle):
+        return replace(known, gpus=counted or node.capacity, shared=True)
+    gpus = (counted or gpus) if is_shared else gpus
+    return replace(known, gpus=gpus, withheld=gpus - node.allocatable)
 
 
-def describe_any(node: Json, section: "KubernetesSection") -> Node:
+def describe_any(node: Json, section: "KubernetesSection", *, named: bool = False) -> Node:
     """A node with or without GPUs."""
-    if known := read_node(node, section):
+    if known := read_node(node, section, named=named):
         return describe(known)
-    return Node(node["metadata"]["name"], 0, unusable=_obstacle(node, section), broken=not _is_ready(node))
+    cause, text = states.obstacle(node, section)
+    name, group = node["metadata"]["name"], states.group_of(node)
+    return Node(name, 0, unusable=text, broken=not states.is_ready(node), cause=cause, group=group)
 
 
 def selected_nodes(api: Api, section: "KubernetesSection") -> Iterator[Json]:
@@ -178,26 +200,5 @@ def _is_preemptible(pod: Json) -> bool:
     return "priorityClassName" in labels or dig(pod, "spec", "priority", default=0) < NON_PREEMPTIBLE_FROM
 
 
-def _is_ready(node: Json) -> bool:
-    return condition(node, "Ready").get("status") == "True"
-
-
-def _obstacle(node: Json, section: "KubernetesSection") -> str:
-    ready = condition(node, "Ready")
-    if not _is_ready(node):
-        return f"it is not Ready ({ready.get('message') or ready.get('reason') or 'its kubelet has not reported'})"
-    if dig(node, "spec", "unschedulable"):
-        return "it is cordoned"
-    for taint in dig(node, "spec", "taints", default=[]):
-        if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, section):
-            return f"it has the taint {taint['key']}:{taint['effect']}, which kubernetes.tolerations does not cover"
-    return ""
-
-
-def _tolerated(taint: Json, section: "KubernetesSection") -> bool:
-    return taint["key"] == section.gpu_resource or any(
-        toleration.key in ("", taint["key"])
-        and toleration.effect in ("", taint["effect"])
-        and (toleration.any_value or toleration.value == taint.get("value", ""))
-        for toleration in section.tolerations
-    )
+def _toleration_of(taint: Json) -> Json:
+    return {"key": taint["key"], "operator": "Equal", "value": taint.get("value", ""), "effect": taint["effect"]}

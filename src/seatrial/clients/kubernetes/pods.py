@@ -1,6 +1,8 @@
 """Pods: what their status says, and a handle on one of ours."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +10,7 @@ from seatrial import evidence, waiting
 from seatrial.clients.kubernetes.api import Api
 from seatrial.clients.kubernetes.mirror import Changes
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, condition, dig
-from seatrial.errors import Blocked, Busy, DidNotFinish, DidNotStart, Failed, Trouble
+from seatrial.errors import Blocked, Busy, CannotRun, DidNotFinish, DidNotStart, Failed, Trouble, Unreachable
 from seatrial.ledger import Thing
 from seatrial.records import Tone
 from seatrial.run import Run
@@ -18,6 +20,7 @@ LOG_LIMIT = 4_000_000  # bytes; `nvidia-smi -q -x` for a large node is about a t
 
 _IMAGE_TROUBLE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"}
 _START_TROUBLE = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError"}
+_NO_SHELL = re.compile(r"""["`]sh\\?["`].*(not found|no such file)|exec format error""", re.IGNORECASE)
 
 
 class NoRoom(Busy):
@@ -150,11 +153,16 @@ class PodState:
         said = f"{stuck.get('reason')}: {stuck.get('message', '')}"
         if stuck.get("reason") in _IMAGE_TROUBLE:
             image = self.raw["spec"]["containers"][0]["image"]
-            hint = "Set kubernetes.image to one that the nodes can pull, with kubernetes.pull_secrets if need be."
-            return Failed(f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint, node=self.node)
+            hint = "Set kubernetes.image, or gpus.image, to one that the nodes can pull; see kubernetes.pull_secrets."
+            return CannotRun(f"{self.node} cannot pull the image {image} for {who}: {said}", hint=hint, node=self.node)
         if stuck.get("reason") in _START_TROUBLE and not self.held:
-            hint = "The image needs `sh`. Otherwise look at the node's container runtime."
-            return Failed(f"{who} cannot start on {self.node}: {said}", hint=hint, node=self.node)
+            reason = f"{who} cannot start on {self.node}: {said}"
+            if _NO_SHELL.search(said):
+                hint = "Set kubernetes.image, or gpus.image, to one with an `sh` that runs on these nodes."
+                return CannotRun(reason, hint=hint, node=self.node)
+            if "runAsNonRoot" in said:
+                return CannotRun(reason, hint="Set kubernetes.run_as_user to a user id.", node=self.node)
+            return Failed(reason, hint="Look at the node's container runtime.", node=self.node)
         reason, message = (dig(self.raw, "status", key, default="") for key in ("reason", "message"))
         if self.phase != "Failed" or not reason:
             return None
@@ -173,6 +181,8 @@ class Pod:
         self.state = PodState(manifest)
         self.dismissed = False
         """We have asked for it to go."""
+        self.forced = False
+        """Its kubelet did not end it in time, and it was deleted by force."""
 
     def __str__(self) -> str:
         return f"pod {self.lane}"
@@ -203,8 +213,14 @@ class Pod:
         return Outcome(self.state.exit_code or 0, self.log())
 
     def log(self) -> str:
+        """What it has printed. If the API server answers and the node's kubelet does not, the node has failed."""
+        api, path = self._cluster.api, PODS.path(self.namespace, self.name)
         query = {"container": "main", "limitBytes": str(LOG_LIMIT)}
-        return self._cluster.api.text(f"{PODS.path(self.namespace, self.name)}/log", query)
+        with suppress(Unreachable):
+            return api.with_patience(api.timeouts.retry).text(f"{path}/log", query)
+        api.get("/api")  # waits for an API server that is restarting
+        with through_kubelet(api, f"the log of {self}", self.node):
+            return api.with_patience(0).text(f"{path}/log", query)
 
     def delete(self) -> None:
         """Remove the pod now, and see it gone."""
@@ -220,7 +236,7 @@ class Pod:
         return [f"{event.get('reason')}: {event.get('message')}" for event in events]
 
     def require_no_trouble(self, state: PodState) -> None:
-        """Raise `NoRoom`, `DidNotStart` or `DidNotFinish` if in that state it will never run its script to the end."""
+        """Raise `NoRoom`, `CannotRun`, `DidNotStart` or `DidNotFinish` if in that state its script will never end."""
         trouble = state.trouble(str(self))
         if isinstance(trouble, Failed):
             kind = DidNotFinish if state.has_run else DidNotStart
@@ -235,6 +251,20 @@ class Pod:
             raise Busy(f"{self} was deleted by someone else", node=self.node)
         self.require_no_trouble(state)
         return state
+
+
+@contextmanager
+def through_kubelet(api: Api, what: str, node: str = "") -> Iterator[None]:
+    """For a request that the API server passes on to a kubelet. One silent kubelet is not the whole cluster's loss."""
+    try:
+        yield
+    except Unreachable as error:
+        api.get("/api")
+        raise Failed(
+            f"the kubelet of {node or 'its node'} does not serve {what}: {error.reason}",
+            hint="Look at that kubelet, its certificate, and the network from the API server to its port.",
+            node=node,
+        ) from None
 
 
 def wait_until_started(pods: Sequence[Pod], *, or_held: bool = False) -> None:

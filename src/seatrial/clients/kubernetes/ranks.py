@@ -14,7 +14,7 @@ from seatrial import waiting
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.pods import Outcome, Pod, PodHost, wait_until_ended, wait_until_started
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, PODS, Json
-from seatrial.errors import DidNotStart, Trouble, Unreachable
+from seatrial.errors import Failed, NotAllowed, Trouble, Unreachable
 from seatrial.launcher import Launch, Output, Request
 from seatrial.ledger import Thing
 
@@ -28,6 +28,8 @@ class RankHost(PodHost, Protocol):
     def namespace(self) -> str: ...
 
     def metadata(self, name: str) -> Json: ...
+
+    def not_admitted(self, what: str, refusal: Refused) -> Trouble: ...
 
 
 class Ranks(Launch):
@@ -68,7 +70,14 @@ class Ranks(Launch):
         if things:
             self._host.remove(things)
             self._host.run.ledger.strike(things)
+        stuck = [pod for pod in self.pods if pod.forced]
         self.pods, self._address_map = [], None
+        if stuck:
+            raise Failed(
+                f"the kubelet of {stuck[0].node} did not end {stuck[0]}, which had to be deleted by force",
+                hint="Look at that node's kubelet and container runtime.",
+                node=stuck[0].node,
+            )
 
     @contextmanager
     def removed_on_trouble(self) -> Iterator[None]:
@@ -89,7 +98,7 @@ class Ranks(Launch):
             host.run.ledger.record(thing)
             try:
                 self._write(thing, {})
-            except Forbidden:
+            except NotAllowed:
                 host.run.ledger.strike([thing])
                 self._address_map = None
                 raise
@@ -127,7 +136,7 @@ class Ranks(Launch):
         try:
             self._host.api.post(CONFIG_MAPS, body, thing.where)
         except Refused as refusal:
-            raise DidNotStart(f"the ConfigMap for the address of rank 0 was not admitted: {refusal.message}") from None
+            raise self._host.not_admitted("the ConfigMap for the address of rank 0", refusal) from None
 
     def _wake_kubelet(self, pod: Pod) -> None:
         """A kubelet tries again at once when a pod changes. Otherwise it does so within about 15 seconds."""

@@ -1,14 +1,15 @@
 """Deletes objects and sees them gone."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from seatrial import cleanup, naming, waiting
+from seatrial import cleanup, evidence, naming, waiting
 from seatrial.clients.kubernetes import discovery
 from seatrial.clients.kubernetes.api import Api, Refused
 from seatrial.clients.kubernetes.ownership import CORE, ID_LABEL, mark_of
 from seatrial.clients.kubernetes.pods import Pod, PodHost
-from seatrial.clients.kubernetes.resources import Json, Resource, dig
+from seatrial.clients.kubernetes.resources import PODS, Json, Resource, dig
 from seatrial.errors import Failed, Trouble, Unreachable
 from seatrial.ledger import Thing
 from seatrial.run import Run, RunFolder
@@ -41,12 +42,35 @@ def remove(cluster: PodHost, resource: Resource, things: Sequence[Thing], follow
         present = {found for where in {thing.where for thing in left} for found in labelled(api, resource, where)}
         return [thing.name for thing in left if (thing.name, thing.where) in present]
 
+    began = time.monotonic()
     if all(thing.name in followed for thing in left):
         patience = min(within / 2, _TRUST_THE_WATCH_FOR)
         with suppress(Trouble):
             waiting.wait(what, by_watch, _is_empty, within=patience, seen=_spell, pause=cluster.changes.pause)
             return
-    waiting.wait(what, by_list, _is_empty, within=within, seen=_spell, hint=_STUCK, shortest_pause=0.5)
+
+    def see_gone(seconds: float) -> None:
+        waiting.wait(what, by_list, _is_empty, within=seconds, seen=_spell, hint=_STUCK, shortest_pause=0.5)
+
+    try:
+        see_gone(max(within / 2, within - (time.monotonic() - began)))
+    except waiting.TimedOut:
+        if resource != PODS:
+            raise
+        stuck = set(by_list())
+        waiting.side_by_side(lambda t: _force(api, t, followed.get(t.name)), [t for t in left if t.name in stuck])
+        see_gone(min(within, api.timeouts.call))
+
+
+def _force(api: Api, thing: Thing, followed: Pod | None) -> None:
+    """Or one dead kubelet would hold up each later clean-up and the namespace. It ends the container if it returns."""
+    pod = api.find(PODS, thing.name, thing.where)
+    if pod and not pod["metadata"].get("finalizers"):
+        api.delete(PODS, thing.name, thing.where, uid=pod["metadata"]["uid"], force=True)
+        node = dig(pod, "spec", "nodeName")
+        evidence.caveat(f"The kubelet of {node} did not end a pod, which was deleted by force. It may still run there.")
+        if followed:
+            followed.forced = True
 
 
 class Left(cleanup.UnknownKind):

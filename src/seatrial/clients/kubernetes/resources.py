@@ -39,6 +39,7 @@ CONFIG_MAPS = Resource("ConfigMap", "configmaps")
 DEPLOYMENTS = Resource("Deployment", "deployments", "apps")
 PRIORITY_CLASSES = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 CRDS = Resource("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io")
+RESOURCE_SLICES = Resource("ResourceSlice", "resourceslices", "resource.k8s.io")
 ACCESS_REVIEWS = Resource("SelfSubjectAccessReview", "selfsubjectaccessreviews", "authorization.k8s.io")
 
 _SUFFIXES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0}

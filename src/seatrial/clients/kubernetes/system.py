@@ -11,29 +11,22 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from seatrial import evidence, naming
-from seatrial.clients.kubernetes import discovery, leftovers, permissions, removal
+from seatrial.clients.kubernetes import discovery, leftovers, permissions, refusals, removal
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.launcher import KubernetesLauncher, pod_on
 from seatrial.clients.kubernetes.manifests import pod_manifest
 from seatrial.clients.kubernetes.mirror import Changes, Mirror
-from seatrial.clients.kubernetes.nodes import (
-    UNFINISHED,
-    Census,
-    GpuNode,
-    pods_on,
-    read_node,
-    selected_nodes,
-    take_census,
-)
+from seatrial.clients.kubernetes.nodes import UNFINISHED, Census, GpuNode, describe, pods_on, take_census
 from seatrial.clients.kubernetes.ownership import RecordingApi
 from seatrial.clients.kubernetes.permissions import Permission
-from seatrial.clients.kubernetes.pods import Outcome, Pod, PodState
+from seatrial.clients.kubernetes.pods import Outcome, Pod, PodState, through_kubelet
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
-from seatrial.errors import Blocked, DidNotStart, NotAllowed, Unreachable
+from seatrial.clients.kubernetes.scope import Scope
+from seatrial.errors import Blocked, NotAllowed, Trouble, Unreachable
 from seatrial.files import write_atomically
-from seatrial.launcher import Request
+from seatrial.launcher import Node, Request
 from seatrial.ledger import Thing
-from seatrial.records import SystemInfo
+from seatrial.records import Fault, NodeResult, SystemInfo
 from seatrial.run import Run
 from seatrial.systems import Finding, System
 from seatrial.text import listing, plural
@@ -71,6 +64,7 @@ class Kubernetes(System):
         self.section = run.profile.kubernetes
         self.timeouts = run.timeouts
         self.api = RecordingApi(run, self.section)
+        self.scope = Scope(run, self.api)
         self.changes = Changes()
         self._watcher = secrets.token_hex(6)
         self._pods: dict[str, Pod] = {}
@@ -102,14 +96,27 @@ class Kubernetes(System):
         return {"name": name, "labels": self.section.labels | self.run.labels}
 
     def gpu_nodes(self) -> list[GpuNode]:
-        """The GPU nodes that the profile selects, as one process of the run listed them."""
-        listed = self.run.once("kubernetes-nodes", lambda: [vars(node) for node in self._list_nodes()])
-        return [GpuNode(**node) for node in listed]
+        """The GPU nodes in the run's scope, whatever their state, as one process of the run listed them."""
+        return list(self.scope.gpu_nodes.values())
+
+    def nodes_in_scope(self) -> list[Node]:
+        return [describe(node) for node in self.gpu_nodes()]
+
+    def node_states(self) -> list[NodeResult]:
+        """A row for each GPU node from that list alone. One that is open and offers no GPU has failed."""
+
+        def row(node: GpuNode) -> NodeResult:
+            if node.allocatable or node.obstacle or node.other_route:
+                return describe(node).as_listed()
+            fault = Fault(node.name, "count", node.unusable)
+            return NodeResult(node.name, "failed", node.unusable, faults=[fault], cause="faulty")
+
+        return [row(node) for node in self.gpu_nodes()]
 
     def gpu_node(self, name: str) -> GpuNode | None:
         """One GPU node as it is now."""
         node = self.api.find(NODES, name)
-        return read_node(node, self.section) if node else None
+        return self.scope.read(node) if node else None
 
     def census(self, *, fresh: bool = False) -> Census:
         """The whole cluster. Workers share one count, for a time that grows with what it cost to take."""
@@ -118,7 +125,7 @@ class Kubernetes(System):
             stored: Json = json.loads(path.read_bytes()) if path.exists() and not fresh else {"until": 0}
             if time.time() < stored["until"]:
                 return Census(**stored["census"])
-            nodes = self._list_nodes()
+            nodes = self.scope.gpu_nodes_now()
             began = time.time()
             census = take_census(nodes, self.api.items(PODS, fields=UNFINISHED), self.section, self.run.id)
             until = time.time() + max(2.0, len(nodes) / 500 * (time.time() - began))
@@ -127,7 +134,7 @@ class Kubernetes(System):
 
     def census_of(self, node: str) -> Census:
         """One node, now."""
-        known = self.gpu_node(node)
+        known = None if self.scope.leaves_out(node) else self.gpu_node(node)
         return take_census([known] if known else [], pods_on(self.api, node), self.section, self.run.id)
 
     def free_gpus(self) -> Mapping[str, int]:
@@ -148,7 +155,8 @@ class Kubernetes(System):
         Raises:
             ValueError: the manifest lacks `apiVersion` or `kind`.
             Blocked: the cluster has no such kind, or an object of that name is there already. It is left alone.
-            Failed: the API server did not admit the object.
+            NotAllowed: a quota or a policy of the site refused the object.
+            Failed: the object is malformed, or admission is broken.
         """
         version, word = manifest.get("apiVersion"), manifest.get("kind")
         if not (isinstance(version, str) and isinstance(word, str) and version and word):
@@ -161,7 +169,12 @@ class Kubernetes(System):
         namespace = (metadata.get("namespace") or self.namespace) if kind.namespaced else ""
         body = {**manifest, "metadata": {**metadata, "name": name, "namespace": namespace}}
         with evidence.step(f"Create {word} {name}"):
-            stored, is_new = self.api.create_recorded(kind.resource, body, namespace, shared=shared, system=system)
+            try:
+                stored, is_new = self.api.create_recorded(kind.resource, body, namespace, shared=shared, system=system)
+            except Refused as refusal:
+                if refusal.status != 403 and "denied" not in refusal.message:
+                    raise
+                raise self.not_admitted(f"{word} {name}", refusal) from None
         if not is_new:
             raise Blocked(f"{word} {name} exists already", hint="Leave the name out, and it gets one that is unique.")
         return stored
@@ -175,6 +188,8 @@ class Kubernetes(System):
 
     def submit(self, pod: P) -> P:
         """Record the pod, create it, and follow it."""
+        if pod.node:
+            self.scope.require(pod.node)
         with self._lock:
             if self._mirror is None:
                 selector = f"{_WATCHER_LABEL}={self._watcher}"
@@ -190,9 +205,12 @@ class Kubernetes(System):
             if isinstance(refusal, Forbidden):
                 raise
             evidence.attach(f"manifest of {pod}", pod.state.raw)
-            hint = _admission_hint(refusal)
-            raise DidNotStart(f"{pod} was not admitted: {refusal.message}", hint=hint, node=pod.node) from None
+            raise self.not_admitted(str(pod), refusal, pod.node) from None
         return pod
+
+    def not_admitted(self, what: str, refusal: Refused, node: str = "") -> Trouble:
+        """The error to raise: `NotAllowed` for a quota or a policy, and `DidNotStart` if admission is broken."""
+        return refusals.not_admitted(what, refusal.message, self.section, status=refusal.status, node=node)
 
     def start_on(
         self, node: str, script: str, *, gpus: int = 0, image: str | None = None, purpose: str = "probe"
@@ -206,7 +224,8 @@ class Kubernetes(System):
         The arguments are those of `run_on`.
 
         Raises:
-            DidNotStart: the API server did not admit the pod.
+            NotAllowed: a quota or a policy refused the pod, or the run leaves that node out.
+            DidNotStart: admission is broken.
         """
         return pod_on(self, node, self.manifest(purpose, script, gpus=gpus, image=image), purpose)
 
@@ -235,7 +254,8 @@ class Kubernetes(System):
 
         Raises:
             Busy: other people's pods left no room on the node. This run's own pods are waited for.
-            DidNotStart: the pod was not admitted, or the node could not start it.
+            NotAllowed: as for `start_on`. It is a `CannotRun` if the image cannot be pulled or has no `sh`.
+            DidNotStart: admission is broken, or the node could not start the pod.
             DidNotFinish: the script ran for longer than `within`, or the node ended it.
         """
         request = Request(script, 1, (node,), gpus, within or self.timeouts.start, purpose=purpose, image=image)
@@ -276,7 +296,8 @@ class Kubernetes(System):
         """
         from seatrial.clients.kubernetes.execution import execute
 
-        return execute(self.api, namespace, pod, argv, container, within or self.timeouts.call)
+        with through_kubelet(self.api, f"exec in pod {namespace}/{pod}"):
+            return execute(self.api, namespace, pod, argv, container, within or self.timeouts.call)
 
     def require_fresh(self) -> None:
         """Raise if what we know of our pods can no longer be trusted."""
@@ -340,9 +361,9 @@ class Kubernetes(System):
             remedy = "Check the device plugin, kubernetes.gpu_resource and kubernetes.node_selector."
             yield Finding("problem", f"no node offers {self.section.gpu_resource}", remedy)
             return
-        if unusable := [f"{node.name}: {node.unusable}" for node in nodes if node.unusable]:
-            text = f"{plural(len(unusable), 'GPU node')} cannot be used: {listing(unusable, 4, '; ')}"
-            yield Finding("warning", text, "Repair them, or leave them out with kubernetes.node_selector.")
+        if bare := [row.name for row in self.node_states() if row.cause == "faulty"]:
+            text = f"no {self.section.gpu_resource} is offered by {listing(bare)}"
+            yield Finding("problem", text, "Look at the driver and the device plugin there.")
         cards = sum(node.allocatable for node in nodes)
         text = f"{free:,} of {plural(cards, 'GPU')} free, on {plural(len(nodes), 'node')}"
         yield Finding("ok", text) if free else Finding("warning", text, "GPU checks are blocked until some are free.")
@@ -381,10 +402,14 @@ class Kubernetes(System):
         except Forbidden as refusal:
             self.run.ledger.strike([thing])
             raise NotAllowed(refusal.reason, hint="Set kubernetes.namespace to one that you may use.") from None
+        except Refused as refusal:
+            if refusal.status < 500:
+                self.run.ledger.strike([thing])
+            trouble = self.not_admitted("the run's namespace", refusal)
+            if isinstance(trouble, NotAllowed):
+                trouble.hint = "Set kubernetes.namespace to one that you may use, or kubernetes.namespace_labels."
+            raise trouble from None
         return thing.name
-
-    def _list_nodes(self) -> list[GpuNode]:
-        return [node for raw in selected_nodes(self.api, self.section) if (node := read_node(raw, self.section))]
 
     def _tell(self, raw: Json, gone: bool) -> None:
         if pod := self._pods.get(raw["metadata"]["name"]):
@@ -393,15 +418,3 @@ class Kubernetes(System):
 
 def connect(run: Run) -> Kubernetes:
     return Kubernetes(run)
-
-
-def _admission_hint(refusal: Refused) -> str:
-    hints = {
-        "GPU sharing is disabled": "Install KAI with global.gpuSharing=true, or set kai.gpu_sharing: false.",
-        "failed calling webhook": "Look at the pods behind that webhook, and at its certificate.",
-        "quota": "Raise the namespace's ResourceQuota, or fit kubernetes.resources to it.",
-        "RuntimeClass": "Create that RuntimeClass, or correct kubernetes.runtime_class or KAI's setting.",
-        "PriorityClass": "KAI's chart makes its priority classes; see whether they were switched off or removed.",
-        "namespaces": "Check kubernetes.namespace.",
-    }
-    return next((hint for fragment, hint in hints.items() if fragment in refusal.message), "")

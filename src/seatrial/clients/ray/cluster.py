@@ -21,7 +21,7 @@ class Ray(RayVerbs):
             assert ray.wait(job).status == "SUCCEEDED", job.log()
 
     Jobs need `ray.dashboard`. Probes run as a job where the profile gives a dashboard, and otherwise over ray://.
-    The methods from `job` on are short forms of what the checks in `suites/ray` do with the other verbs.
+    The methods from `job` on are the scenarios of the checks in `suites/ray`.
 
     Attributes:
         settings: the profile's `ray` section.

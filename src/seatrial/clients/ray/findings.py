@@ -6,7 +6,7 @@ from typing import Any
 
 from seatrial import evidence
 from seatrial.clients.ray.nodes import Nodes
-from seatrial.errors import Blocked, Failed
+from seatrial.errors import Blocked, Failed, NodesFailed
 from seatrial.records import NodeResult
 from seatrial.text import duration, first, listing, plural
 from seatrial.visibility import VisibleGpus
@@ -43,6 +43,17 @@ class RollCall:
             evidence.node(NodeResult(name, "failed", problem))
         return self
 
+    def require_everyone(self) -> None:
+        """Raise `NodesFailed` for the live nodes that ran no task, or `Failed` if there is no live node."""
+        if self._problems:
+            raise NodesFailed(
+                f"Ray counts these nodes as alive, but they ran no task: {listing(self.silent)}",
+                nodes=sorted(self._problems),
+                hint="Look at raylet.out on those nodes.",
+            )
+        if not self.versions:
+            raise Failed("Ray has no live node")
+
 
 class Versions:
     """What most nodes run, and the nodes that run something else."""
@@ -50,7 +61,8 @@ class Versions:
     def __init__(self, roll_call: RollCall) -> None:
         versions = roll_call.versions
         self.usual = Counter(versions.values()).most_common(1)[0][0]
-        self.odd = [f"{name} has {found}" for name, found in sorted(versions.items()) if found != self.usual]
+        self.odd_nodes = sorted(name for name, found in versions.items() if found != self.usual)
+        self.odd = [f"{name} has {versions[name]}" for name in self.odd_nodes]
         for name, found in sorted(versions.items()):
             evidence.node(NodeResult(name, "passed" if found == self.usual else "failed", found))
         if roll_call.silent:
@@ -69,9 +81,11 @@ def spoiled_transfers(hops: list[dict[str, Any]], nodes: Nodes) -> list[str]:
                 problem = "the tasks ran on other nodes than they were pinned to"
             elif sent["sha256"] != received["sha256"]:
                 problem = f"its SHA-256 changed from {sent['sha256'][:12]} to {received['sha256'][:12]}"
-        evidence.node(NodeResult(target, "failed" if problem else "passed", f"from {source}: {problem or 'intact'}"))
         if problem:
             spoiled.append(f"from {source} to {target}, {problem}")
+            evidence.node(NodeResult(source if "error" in hop["sent"] else target, "failed", spoiled[-1]))
+        else:
+            evidence.node(NodeResult(target, "passed", f"from {source}: intact"))
     return spoiled
 
 
@@ -113,7 +127,7 @@ class Spread:
             if count := shares.get(node.id, 0):
                 evidence.node(NodeResult(node.name, "passed", f"{plural(count, 'task')}, {count / sent:.1%}"))
             elif node.cpus:
-                evidence.node(NodeResult(node.name, "unproven", "Ray gave it none of the tasks"))
+                evidence.node(NodeResult(node.name, "unproven", "Ray gave it none of the tasks", cause="not_selected"))
 
     def hold_rate_to(self, floor: float | None) -> None:
         evidence.measure("Ray's throughput", round(self.returned / self._seconds, 1), "tasks/s", floor=floor)
@@ -153,9 +167,10 @@ class GpuView:
         evidence.attach(f"nvidia-smi -L on {self.node}", self.listing)
         if not VisibleGpus.read(self.listing).listed:
             words = first(" ".join(self.listing.split()), 200) or "nothing"
-            raise Failed(
+            raise NodesFailed(
                 f"the task was assigned GPU {self.visible} on {self.node}, where nvidia-smi finds no card: {words}",
                 hint="Check the node's driver, and the --num-gpus that Ray was started with.",
+                nodes=[self.node] if system == "Ray" else [],
             )
 
 

@@ -27,10 +27,7 @@ class RayLauncher(Launcher):
     def nodes(self) -> list[Node]:
         """Nodes that were scaled down are left out."""
         nodes = self._ray.nodes()
-        return [Node(node.name, int(node.gpus)) for node in nodes.live] + [
-            Node(node.name, int(node.gpus), unusable=f"dead: {node.death or 'no reason given'}", broken=True)
-            for node in nodes.lost
-        ]
+        return [node.for_launcher() for node in (*nodes.live, *nodes.lost)]
 
     def start(self, request: Request) -> Launch:
         run, ray, nodes = self._run, self._ray, self._ray.nodes()

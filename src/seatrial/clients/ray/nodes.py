@@ -1,13 +1,13 @@
 """A cluster's nodes, whichever route listed them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seatrial import evidence
+from seatrial import evidence, launcher
+from seatrial.errors import Failed, NodesFailed
 from seatrial.profile.ray import RayInventory
-from seatrial.records import NodeResult, Standing
 from seatrial.text import first, listing, plural
 
 
@@ -26,6 +26,10 @@ class Node:
     @property
     def size(self) -> str:
         return f"{plural(self.cpus, 'CPU')}, {plural(self.gpus, 'GPU')}"
+
+    def for_launcher(self) -> launcher.Node:
+        unusable = "" if self.alive else f"dead: {self.death or 'no reason given'}"
+        return launcher.Node(self.name, int(self.gpus), unusable=unusable, broken=not self.alive)
 
 
 class Nodes:
@@ -50,9 +54,7 @@ class Nodes:
 
     def shortfalls(self, declared: RayInventory) -> list[str]:
         """What there is less of than `declared`, such as "7 of 8 GPUs"."""
-        counts = [(len(self.live), declared.nodes, "node"), (self.cpus, declared.cpus, "CPU")]
-        counts.append((self.gpus, declared.gpus, "GPU"))
-        return [f"{have:,g} of {plural(want, noun)}" for have, want, noun in counts if have < want]
+        return _shortfalls(self.live, declared)
 
     def suspects(self) -> str:
         """Where a shortfall is likeliest to be: dead nodes, and the live ones by size, the rarest size first."""
@@ -71,14 +73,35 @@ class Nodes:
         if self.lost:
             evidence.caveat(f"Ray has lost {plural(len(self.lost), 'node')}: {_obituaries(self.lost)}")
 
+    def in_scope(self, declared: RayInventory) -> list[launcher.Node]:
+        """The live nodes, and the lost ones if the cluster is short. Ray lists workers that have left as dead too."""
+        lost = self.lost if self.shortfalls(declared) else []
+        return [node.for_launcher() for node in (*self.live, *lost)]
+
     def record(self, declared: RayInventory) -> None:
-        """The totals, and a row for each node. A lost node has failed if the cluster is short without it."""
+        """The totals, and a row for each node in scope. To be listed as alive proves nothing."""
         self.record_totals()
-        for node in self.live:
-            evidence.node(NodeResult(node.name, "passed", node.size))
-        for node in self.lost:
-            standing: Standing = "failed" if self.shortfalls(declared) else "unproven"
-            evidence.node(NodeResult(node.name, standing, f"dead: {node.death or 'no reason given'}"))
+        for node in self.in_scope(declared):
+            evidence.node(node.as_listed())
+
+    def require_all(self, declared: RayInventory) -> None:
+        """Raise `NodesFailed` if the lost nodes account for a shortfall, and `Failed` if more than they are missing."""
+        if not (missing := self.shortfalls(declared)):
+            return
+        reason = f"Ray has {listing(missing)}; {self.suspects()}"
+        hint = "Bring the nodes back, or correct ray.inventory."
+        if _shortfalls([*self.live, *self.lost], declared):
+            raise Failed(reason, hint=hint)
+        raise NodesFailed(reason, hint=hint, nodes=[node.name for node in self.lost])
+
+
+def _shortfalls(nodes: Sequence[Node], declared: RayInventory) -> list[str]:
+    counts = [
+        (len(nodes), declared.nodes, "node"),
+        (sum(node.cpus for node in nodes), declared.cpus, "CPU"),
+        (sum(node.gpus for node in nodes), declared.gpus, "GPU"),
+    ]
+    return [f"{have:,g} of {plural(want, noun)}" for have, want, noun in counts if have < want]
 
 
 def _is_address(name: str) -> bool:

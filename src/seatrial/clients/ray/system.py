@@ -9,7 +9,8 @@ from seatrial.clients.ray.cluster import Ray
 from seatrial.clients.ray.drivers import end_session
 from seatrial.clients.ray.launcher import RayLauncher
 from seatrial.clients.ray.removal import is_ours, remove_jobs
-from seatrial.errors import Blocked, Trouble
+from seatrial.errors import Blocked, Failed, NodesFailed, Trouble
+from seatrial.launcher import Node
 from seatrial.ledger import Thing
 from seatrial.records import SystemInfo
 from seatrial.run import Run
@@ -56,16 +57,23 @@ class RaySystem(System):
     def launcher(self) -> RayLauncher:
         return RayLauncher(self, self.cluster, self._sessions)
 
+    def nodes_in_scope(self) -> list[Node]:
+        return self.cluster.nodes().in_scope(self.cluster.declared)
+
     def examine(self) -> Iterator[Finding]:
         ray = self.cluster
         nodes = ray.nodes()
         if short := nodes.shortfalls(ray.declared):
-            remedy = "Bring the nodes back, or correct ray.inventory."
-            yield Finding("problem", f"Ray has {', '.join(short)}; {nodes.suspects()}", remedy)
+            try:
+                nodes.require_all(ray.declared)
+            except NodesFailed:  # their standings say whether a waiver or max_unavailable covers them
+                yield Finding("warning", f"Ray has {', '.join(short)}", "Bring its dead nodes back.")
+            except Failed as failure:
+                yield Finding("problem", failure.reason, failure.hint)
         elif ray.settings.inventory:
             yield Finding("ok", f"{nodes}, no less than declared")
         else:
-            yield Finding("warning", f"{nodes}, and no inventory to hold them to", "Declare ray.inventory.")
+            yield Finding("warning", f"{nodes}, and no inventory to compare them with", "Declare ray.inventory.")
         if nodes.gpus and (free := sum(ray.free_gpus().values())):
             yield Finding("ok", f"{free} of {plural(nodes.gpus, 'GPU')} free")
         elif nodes.gpus:

@@ -1,12 +1,15 @@
-"""Ways in which a cluster cannot be reached."""
+"""Ways in which a cluster cannot be reached, and in which its nodes break."""
 
 import signal
 
 from seatrial.lab.faults import Fault
-from seatrial.lab.kubernetes import credentials
+from seatrial.lab.kubernetes import credentials, nodes
+from seatrial.lab.kubernetes.objects import GPU, Object
 from seatrial.lab.kubernetes.part import Kubernetes
 
 PREFLIGHT = ("kubernetes/test_preflight.py::test_is_reachable",)
+DOWN = "kubernetes/test_nodes.py::test_no_node_is_down"
+INVENTORY = "kubernetes/test_fleet.py::test_every_gpu_is_there"
 QUICK = ("timeouts.call=2s", "timeouts.retry=1s")
 
 
@@ -17,7 +20,49 @@ def _trust_a_stranger(part: Kubernetes) -> None:
     part.write_kubeconfig(authority=stranger / "ca.crt")
 
 
+def _node_fault(
+    name: str, summary: str, checks: tuple[str, ...], says: str, count: int, status: Object, **labels: None
+) -> Fault:
+    """The last `count` GPU nodes get that status, and lose those labels."""
+    paths = [f"/api/v1/nodes/{node}" for node in nodes.GPU_NODES[-count:]]
+
+    def apply(part: Kubernetes) -> None:
+        for path in paths:
+            part.admin.patch(f"{path}/status", {"status": status, "metadata": {"labels": labels}})
+
+    def mend(part: Kubernetes) -> None:
+        for node, path in zip(nodes.GPU_NODES[-count:], paths, strict=True):
+            part.admin.patch(f"{path}/status", nodes.node(node, part.agent_port, part.version))
+
+    return Fault(f"kubernetes-{name}", summary, checks, says, apply, mend, QUICK[1:])
+
+
 FAULTS = [
+    _node_fault(
+        "nodes-not-ready",
+        "three of the four GPU nodes have stopped reporting",
+        (DOWN, INVENTORY),
+        "gpu-2.*gpu-3.*gpu-4: it is not Ready",
+        3,
+        {"conditions": [{"type": "Ready", "status": "Unknown", "message": "Kubelet stopped posting node status."}]},
+    ),
+    _node_fault(
+        "driver-never-came-up",
+        "a node has cards, and neither a driver nor feature discovery",
+        (DOWN, INVENTORY),
+        "gpu-4(: it offers no nvidia.com/gpu| has 0 of 4 GPUs)",
+        1,
+        {"capacity": {GPU: None}, "allocatable": {GPU: None}},
+        **{"nvidia.com/gpu.count": None, "nvidia.com/gpu.product": None},
+    ),
+    _node_fault(
+        "kubelet-serves-no-logs",
+        "the API server cannot reach one node's kubelet",
+        (INVENTORY,),
+        "gpu-4: the kubelet of gpu-4 does not serve the log",
+        1,
+        {"addresses": [{"type": "Hostname", "address": "gpu-4"}]},
+    ),
     Fault(
         "kubernetes-api-down",
         "the API server is stopped",

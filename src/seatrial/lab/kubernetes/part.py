@@ -32,7 +32,7 @@ class Kubernetes(Part):
         programs.from_conda_forge(PROGRAMS, ["kubernetes-server 1.34.*", "etcd 3.4.*"], console)
 
     def start(self) -> None:
-        self._etcd_port, peer_port, self.port, agent_port = free_ports(4)
+        self._etcd_port, peer_port, self.port, self.agent_port = free_ports(4)
         self.server = f"https://127.0.0.1:{self.port}"
         self.admin = Admin(self.kubeconfig("system"))
         self._tokens = {user: secrets.token_urlsafe(24) for user in _GROUPS}
@@ -46,11 +46,11 @@ class Kubernetes(Part):
         (self.folder / "pod-environment.json").write_text(json.dumps(env))
 
         self._start_etcd(peer_port)
-        self.spawn("agent", [sys.executable, "-m", "seatrial.lab.kubernetes.agent", self.folder, str(agent_port)])
+        self.spawn("agent", [sys.executable, "-m", "seatrial.lab.kubernetes.agent", self.folder, str(self.agent_port)])
         self.start_control_plane()
-        version = self.admin.get("/version")["gitVersion"]
+        self.version = self.admin.get("/version")["gitVersion"]
         for name in nodes.NODES:
-            self.admin.put(nodes.node(name, agent_port, version))
+            self.admin.put(nodes.node(name, self.agent_port, self.version))
         self._start_gpu_operator()
 
     def kubeconfig(self, user: str = "admin") -> Path:

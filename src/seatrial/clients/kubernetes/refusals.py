@@ -1,0 +1,41 @@
+"""Turns an object that was not admitted into a typed error: the cluster's fault, or our request's."""
+
+import re
+from typing import TYPE_CHECKING
+
+from seatrial.errors import DidNotStart, NotAllowed, Trouble
+
+if TYPE_CHECKING:
+    from seatrial.profile.kubernetes import KubernetesSection
+
+_CLUSTER_IS_BROKEN = {
+    r"failed calling webhook": "Look at the pods behind that webhook, and at its certificate.",
+    r"GPU sharing is disabled": "Install KAI with global.gpuSharing=true, or set kai.gpu_sharing: false.",
+    r"no PriorityClass": "KAI's chart makes its priority classes; see whether they were switched off or removed.",
+    r'RuntimeClass "[^"]*" not found': "Create that RuntimeClass, or correct KAI's setting.",
+    r'webhook "[^"]*(run\.ai|kai[.-]scheduler)[^"]*" denied': "Look at the log of KAI's admission pod.",
+}
+_KEYS = {
+    r"exceeded quota": "Raise the namespace's ResourceQuota, or fit gpu_budget and kubernetes.resources to it.",
+    r"failed quota|per (Container|Pod)": "Set the requests and limits that the site asks for in kubernetes.resources.",
+    r"security context constraint|runAsUser": "Set kubernetes.run_as_user; OpenShift needs `auto`.",
+    r"namespaces? \S+ (not found|because it is being terminated)": "Check kubernetes.namespace.",
+}
+_ANY_POLICY = (
+    "Set what the policy asks for in kubernetes.labels, annotations, image, resources or tolerations, "
+    "or set kubernetes.namespace to one that it exempts."
+)
+
+
+def not_admitted(what: str, message: str, section: "KubernetesSection", *, status: int, node: str = "") -> Trouble:
+    """`NotAllowed` for a quota or a policy of the site, and `DidNotStart` if admission itself is broken."""
+    reason = f"{what} was not admitted: {message}"
+    if f'RuntimeClass "{section.runtime_class}" not found' in message:
+        return NotAllowed(reason, hint="Create that RuntimeClass, or correct kubernetes.runtime_class.", node=node)
+    if (hint := _hint(_CLUSTER_IS_BROKEN, message)) or status >= 500:
+        return DidNotStart(reason, hint=hint, node=node)
+    return NotAllowed(reason, hint=_hint(_KEYS, message) or _ANY_POLICY, node=node)
+
+
+def _hint(hints: dict[str, str], message: str) -> str:
+    return next((hint for pattern, hint in hints.items() if re.search(pattern, message)), "")

@@ -1,0 +1,95 @@
+"""Which of a cluster's nodes a run is about."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from seatrial.clients.kubernetes import nodes, states
+from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
+from seatrial.clients.kubernetes.nodes import GpuNode
+from seatrial.clients.kubernetes.resources import NODES, RESOURCE_SLICES, Json, dig
+from seatrial.errors import NotAllowed
+from seatrial.launcher import Node
+from seatrial.run import Run
+
+_DRA_DRIVER = "gpu.nvidia.com"
+
+
+class Scope:
+    """The nodes within `node_selector`, less `ignore_nodes` and those in transit; with `--nodes`, the named ones."""
+
+    def __init__(self, run: Run, api: Api) -> None:
+        assert run.profile.kubernetes
+        self._run, self._api, self._section = run, api, run.profile.kubernetes
+        self.named = bool(run.profile.only_nodes)
+
+    def has(self, node: Json) -> bool:
+        """For a node that `node_selector` selects."""
+        if self.leaves_out(node["metadata"]["name"]):
+            return False
+        return self.named or not states.is_in_transit(node, self._section)
+
+    def leaves_out(self, name: str) -> bool:
+        return self._run.profile.leaves_out("kubernetes", name)
+
+    def require(self, name: str) -> None:
+        """Raise `NotAllowed` if the profile or `--nodes` keeps our pods off that node."""
+        if self.leaves_out(name):
+            why = "--nodes does not name it" if self.named else "it is in kubernetes.ignore_nodes"
+            raise NotAllowed(f"no pod goes to {name}: {why}", node=name)
+
+    def objects(self) -> Iterator[Json]:
+        """The nodes in scope as they are now, with or without GPUs."""
+        return filter(self.has, nodes.selected_nodes(self._api, self._section))
+
+    def read(self, node: Json) -> GpuNode | None:
+        """None unless it is a GPU node, which a named node is taken to be."""
+        is_named = self.named and not self.leaves_out(node["metadata"]["name"])
+        return nodes.read_node(node, self._section, named=is_named)
+
+    def gpu_nodes_now(self) -> list[GpuNode]:
+        return [node for raw in self.objects() if (node := self.read(raw))]
+
+    @cached_property
+    def gpu_nodes(self) -> dict[str, GpuNode]:
+        """By name, from the run's one list."""
+        return {node["name"]: GpuNode(**node) for node in self._listing["gpu_nodes"]}
+
+    @property
+    def ignored_hostnames(self) -> list[str]:
+        """Of the nodes that `ignore_nodes` names, from the same list."""
+        return list(self._listing["ignored"])
+
+    def outside(self) -> list[Node]:
+        """The rest of the cluster, as it is now."""
+        rest = (raw for raw in self._api.items(NODES) if raw["metadata"]["name"] not in self.gpu_nodes)
+        return [nodes.describe_any(raw, self._section) for raw in rest if not (self._selects(raw) and self.has(raw))]
+
+    def _selects(self, node: Json) -> bool:
+        return bool(self._section.node_selector.items() <= dig(node, "metadata", "labels", default={}).items())
+
+    @cached_property
+    def _listing(self) -> Json:
+        return self._run.once("kubernetes-nodes", self._list)
+
+    def _list(self) -> Json:
+        found, ignored = [], []
+        for raw in nodes.selected_nodes(self._api, self._section):
+            name = raw["metadata"]["name"]
+            if self.has(raw) and (node := self.read(raw)):
+                found.append(node)
+            elif self.leaves_out(name) and not self.named:
+                ignored.append(dig(raw, "metadata", "labels", nodes.HOSTNAME, default=name))
+        if silent := {node.name for node in found if not (node.allocatable or node.other_route)}:
+            on_dra = silent & self._on_dra()
+            found = [replace(node, other_route="through DRA") if node.name in on_dra else node for node in found]
+        return {"gpu_nodes": [vars(node) for node in found], "ignored": ignored}
+
+    def _on_dra(self) -> set[str]:
+        """The nodes whose DRA driver publishes cards. If we may not ask, only their labels can tell."""
+        for version in ("v1", "v1beta1"):
+            with suppress(Forbidden, Refused):
+                slices = self._api.items(replace(RESOURCE_SLICES, version=version), fields=f"spec.driver={_DRA_DRIVER}")
+                return {dig(each, "spec", "nodeName") for each in slices if dig(each, "spec", "devices")}
+        return set()
