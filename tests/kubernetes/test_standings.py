@@ -23,6 +23,7 @@ pytestmark = pytest.mark.lab
 GPU = "nvidia.com/gpu"
 DOWN = {"conditions": [{"type": "Ready", "status": "Unknown", "message": "Kubelet stopped posting node status."}]}
 NEW = [{"key": "acceptance", "value": "pending", "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+COMPUTE = "kubernetes/test_fleet.py::test_every_gpu_computes"
 LIST = ("kubernetes/test_nodes.py", "kubernetes/test_fleet.py::test_every_gpu_is_there")
 
 
@@ -78,18 +79,20 @@ def site(lab, tmp_path):
 
 @pytest.fixture
 def connect(site, make_run):
-    def begin(*settings):
-        systems = site.stack.enter_context(closing(Systems(make_run(site.sections, *settings))))
-        site.stack.callback(lambda: systems["kai"].remove(systems.run.ledger.pending()))
-        return systems
+    with ExitStack() as stack:
 
-    return begin
+        def begin(*settings):
+            systems = stack.enter_context(closing(Systems(make_run(site.sections, *settings))))
+            stack.callback(lambda: systems["kai"].remove(systems.run.ledger.pending()))
+            return systems
+
+        yield begin
 
 
 def test_a_waiver_covers_its_own_node_and_no_second_one_and_doctor_agrees(site):
     waivers = [{"nodes": "gpu-4", "reason": "ticket 7", "expires": "2999-01-01"}]
     site.stop("gpu-4")
-    assert site.run(*LIST, waivers=waivers) == ("accepted", {"gpu-4": "waived unavailable"})
+    assert site.run(*LIST, COMPUTE, waivers=waivers) == ("accepted", {"gpu-4": "waived unavailable"})
 
     site.stop("gpu-2", "gpu-3")
     down = {"gpu-2": "failed unavailable", "gpu-3": "failed unavailable", "gpu-4": "waived unavailable"}
