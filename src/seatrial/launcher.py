@@ -96,7 +96,7 @@ class Launch(ABC):
 
     @abstractmethod
     def read(self) -> list[Output]:
-        """What each rank has printed so far, in the order of the ranks."""
+        """What each rank has printed so far, in the order of the ranks. A workload's own output may come late."""
 
     @abstractmethod
     def wait(self) -> list[Output]:
@@ -225,10 +225,11 @@ class Launcher(ABC):
     def _result(self, rank: int, output: Output) -> RankResult:
         before, _, rest = output.text.partition(f"\n@{self._mark} stdout\n")
         stdout, _, rest = rest.partition(f"\n@{self._mark} stderr\n")
+        stdout = stdout.partition(f"\n@{self._mark} end\n")[0]
         if not (end := re.search(rf"\n@{self._mark} exit (\d+)$", rest, re.MULTILINE)):
             raise DidNotFinish(
                 f"the output on {output.node} stops before the script's end: {last_words(stdout or before) or 'none'}",
-                hint="The script was killed, or printed more than 4 MB.",
+                hint="The script was killed, as for lack of memory.",
                 node=output.node,
             )
         return RankResult(output.node, stdout, rest[: end.start()], int(end[1]), rank, gpus_seen(before).usable)

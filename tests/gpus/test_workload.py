@@ -70,6 +70,22 @@ def test_streams_exit_code_and_environment_come_back_as_they_are(shells):
     ]
 
 
+def test_a_script_may_reopen_its_output_print_too_much_and_leave_a_process_behind(shells, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    reopens, floods, leaves = (
+        shells().run(Workload(script))[0]
+        for script in (
+            "echo a; echo b >/dev/stdout; echo c >/dev/stderr",
+            "seq 2000000; exit 3",
+            f"cat {gate} & echo a",
+        )
+    )
+    gate.write_text("")
+    assert (reopens.stdout, reopens.stderr, leaves.stdout) == ("a\nb\n", "c\n", "a\n")
+    assert (floods.stdout[:2], floods.stdout[-8:], floods.exit_code) == ("1\n", "2000000\n", 3)
+    assert len(floods.stdout) <= 3_000_000
+
+
 def test_gpus_are_reserved_on_distinct_nodes_and_given_back_also_after_trouble(shells):
     launcher = shells("gpu_budget=4")
     assert [rank.node for rank in launcher.run(Workload(":", nodes=2, gpus=2))] == ["a", "b"]

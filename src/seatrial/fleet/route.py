@@ -1,6 +1,7 @@
 """What the fleet checks ask of a scheduler, and how a launcher provides it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from seatrial import waiting
@@ -62,7 +63,8 @@ class LauncherRoute:
 
     def _start(self, purpose: str, node: str, gpus: int, script: str) -> Launch:
         try:
-            return self.launcher.start(self._request(purpose, node, gpus, script, None))
+            # Without the frame of a rank, which may hold output back until the script has ended.
+            return self.launcher.start(replace(self._request(purpose, node, gpus, ":", None), script=script))
         except (Failed, Blocked) as refusal:
             if gpus or isinstance(refusal, Unreachable):
                 raise
