@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.measuring import Row, facts, lab, output, race
-from seatrial import evidence, reports, verdict
+from seatrial import evidence, reports, standings, verdict
 from seatrial.cli.connecting import connected
 from seatrial.fleet.fleet import Fleet
 from seatrial.lab.gpus.fleet import PER_NODE, uuids
@@ -63,6 +63,7 @@ def _sweep(size: int) -> None:
             assert sum(node.standing == "passed" for node in check.nodes) == size
             checks.append(check)
         run = RunRecord(SCHEMA, systems.run.id, "copies", verdict.decide(checks), Selection("", 3, 3), {}, checks)
+        run.nodes = standings.of_nodes(checks, {}, systems.run.profile)
         assert not reports.write_all(run, Path(folder))
 
 
