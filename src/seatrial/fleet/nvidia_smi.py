@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
@@ -133,10 +134,10 @@ def _reading(body: str, whole: str) -> Reading:
     cards = [
         Card(index, _clean(gpu.get("id")), dict(_leaves(gpu, ""))) for index, gpu in enumerate(root.findall("gpu"))
     ]
-    driver, attached = _clean(root.findtext("driver_version")), _clean(root.findtext("attached_gpus"))
+    driver, attached = _answer(root.findtext("driver_version")), _clean(root.findtext("attached_gpus"))
     return Reading(
         cards,
-        "" if _NO_ANSWER.fullmatch(driver) else driver,
+        driver,
         int(attached) if re.fullmatch(r"\d{1,6}", attached) else None,
         list(dict.fromkeys(map(_clean, _complaints(whole)))),
     )
@@ -151,10 +152,15 @@ def _leaves(parent: Element, prefix: str) -> Iterator[tuple[str, str]]:
     for child in parent:
         path = prefix + child.tag.replace("clocks_throttle_reason", "clocks_event_reason")  # renamed in schema 12
         if len(child) == 0:
-            if not _NO_ANSWER.fullmatch(value := _clean(child.text)):
+            if value := _answer(child.text):
                 yield path, value
         elif child.tag not in _BULK and path.count("/") < _DEEPEST:
             yield from _leaves(child, f"{path}/")
+
+
+@lru_cache(maxsize=1024)  # a fleet's cards mostly say the same
+def _answer(text: str | None) -> str:
+    return "" if _NO_ANSWER.fullmatch(value := _clean(text)) else value
 
 
 def _clean(text: str | None) -> str:
