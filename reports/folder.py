@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import hashlib
 import os
 import shutil
@@ -104,6 +105,19 @@ def _clear(folder: Path) -> list[str]:
     return [path.name for path in present if path not in ours]
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The history of a large site is millions of objects and no garbage; Python would search them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) -> list[str]:
     """Write every report. One that cannot be written stops no other; the problems are returned.
 

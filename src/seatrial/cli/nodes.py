@@ -38,9 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     run = folder.read(args.folder or args.report_dir or folder.default())
     nodes = fleet.in_order(fleet.records_of(run))
-    if not run.nodes:
-        for node in nodes:
-            node.last_proven = run.start if node.standing == "passed" else None
+    for node in nodes:
+        if node.standing == "passed":  # the history and release 0.1.0 do not store this
+            node.last_proven = run.start
     _FORMATS[args.format](run, _chosen(run, nodes, args.standings) if args.standings else nodes)
     return 0
 
