@@ -30,7 +30,7 @@ def test_a_row_carries_facts_and_serials_and_not_the_clock(fleet, record):
     assert site.inventory().faults + site.health().faults + site.compute().faults == []
     facts = {"driver": "550.54.15", "kernel": "5.15.0-91-generic", "memory": "1008 GiB", "CPUs": "64"}
     facts |= {"GPU model": "NVIDIA H100 80GB HBM3", "VBIOS": "96.00.74.00.01", "power limit": "700 W"}
-    assert [row.facts for row in record.nodes] == [facts | {"ECC mode": "Enabled", "MIG mode": "Disabled"}] * 3
+    assert record.nodes[0].facts == facts | {"ECC mode": "Enabled", "MIG mode": "Disabled"}
     assert [[gpu.serial for gpu in row.gpus] for row in record.nodes] == [["1652923034028", ""]] * 3
     assert [(sample.name, sample.value) for sample in record.samples] == [("host memory", 1007.7), ("CPUs", 64)]
     assert record.caveats == []

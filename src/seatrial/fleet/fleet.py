@@ -256,7 +256,7 @@ def _health_row(visit: Visit) -> Row:
     gap = "reporting nothing" if judged < len(gpus) else visit.gap_in_sight
     found = [(gpu.id, *fault) for gpu in visit.gpus for fault in zip(gpu.health.kinds, gpu.health.faults, strict=True)]
     faults = visit.reading_faults + _card_faults(visit, found)
-    return Row(visit.node, judged, gap, visit.why, faults, gpus=gpus, facts=visit.facts)
+    return Row(visit.node, judged, gap, visit.why, faults, gpus=gpus)
 
 
 def _compute_row(visit: Visit, *, peers_ran: bool) -> Row:
@@ -265,7 +265,7 @@ def _compute_row(visit: Visit, *, peers_ran: bool) -> Row:
         return Row(visit.node, 0, visit.gap, visit.why, visit.reading_faults if visit.failure else [])
     if not computation.started and blame.cause_of(CannotRun(computation.obstacle), peers_ran=peers_ran) == "faulty":
         text = f"the CUDA probe starts on other nodes, but here {computation.obstacle}"
-        return Row(visit.node, faults=[FaultText.of(name, "Python", text)], facts=visit.facts)
+        return Row(visit.node, faults=[FaultText.of(name, "Python", text)])
     if computation.obstacle:
         return Row(visit.node, 0, "where the probe cannot run", computation.obstacle)
     read = {gpu.id: gpu for gpu in visit.gpus}
@@ -278,7 +278,7 @@ def _compute_row(visit: Visit, *, peers_ran: bool) -> Row:
     if computation.fault:
         faults.insert(0, FaultText.of(name, "compute", contrast + computation.fault))
     gap = visit.gap if visit.given < visit.node.gpus or visit.is_sliced else "missing"
-    return Row(visit.node, len(gpus), gap, visit.why, faults, gpus=gpus, facts=visit.facts)
+    return Row(visit.node, len(gpus), gap, visit.why, faults, gpus=gpus)
 
 
 def _card_faults(visit: Visit, found: Sequence[tuple[str, str, str]]) -> list[str]:
