@@ -25,6 +25,7 @@ from seatrial.records import (
     Step,
     Tone,
 )
+from seatrial.redaction import MASK, redact
 from seatrial.text import printable
 
 ATTACHMENT_LIMIT = 64_000
@@ -92,9 +93,11 @@ def measure(name: str, value: float, unit: str = "", *, floor: float | None = No
         Failed: it is under its floor, or is NaN, infinite or no number.
     """
     value, floor = _finite(name, value), floor if floor is None else _finite(f"the floor of {name}", floor)
-    _record.measurements.append(Measurement(printable(name, 200), value, printable(unit, 40), floor))
+    if shown := _may_be_shown(name, value):
+        _record.measurements.append(Measurement(printable(name, 200), value, printable(unit, 40), floor))
     if floor is not None and value < floor:
-        raise Failed(f"{name} is {value:,g} {unit}".rstrip() + f", under the floor of {floor:,g}")
+        number = f"{value:,g}" if shown else MASK
+        raise Failed(f"{name} is {number} {unit}".rstrip() + f", under the floor of {floor:,g}")
 
 
 def sample(name: str, value: float, unit: str = "", *, node: str, gpu: str = "", peer: str = "") -> None:
@@ -107,7 +110,9 @@ def sample(name: str, value: float, unit: str = "", *, node: str, gpu: str = "",
         Failed: it is NaN, infinite or no number.
     """
     value = _finite(f"{name} on {node}", value)
-    _record.samples.append(Sample(printable(name, 200), value, *(printable(t, 200) for t in (unit, node, gpu, peer))))
+    if _may_be_shown(f"{name} on {node}", value):
+        about = (printable(text, 200) for text in (unit, node, gpu, peer))
+        _record.samples.append(Sample(printable(name, 200), value, *about))
 
 
 def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> None:
@@ -175,6 +180,13 @@ def _finite(name: str, value: object) -> float:
         if isinstance(value, SupportsFloat) and math.isfinite(value):
             return value if type(value) is int else float(value)
     raise Failed(f"{name} is {value!r}, which is not a finite number")
+
+
+def _may_be_shown(name: str, value: float) -> bool:
+    """A number cannot be masked, so one that is a secret is left out."""
+    if is_secret := value == int(value) and redact(str(int(value))) == MASK:
+        caveat(f"{name} is not recorded, since its value is the same as a secret")
+    return not is_secret
 
 
 def _keep(entries: list[_Entry], entry: _Entry) -> None:

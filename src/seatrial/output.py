@@ -6,8 +6,9 @@ import re
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from typing import IO, TypeVar
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import IO, Any, TypeVar
 
 from seatrial.redaction import redact
 
@@ -42,6 +43,33 @@ def guard(stream: Stream) -> Stream:
 
         vars(stream)["write"] = write_safely
     return stream
+
+
+def carry_on_without(stream: Stream) -> Stream:
+    """Drop what is written to `stream` once its reader has left or its disk is full. A run must still end in order."""
+    if stream is not None and hasattr(stream, "__dict__"):
+        for name in ("write", "flush"):
+            vars(stream)[name] = partial(_or_drop, stream, getattr(guard(stream), name))
+    return stream
+
+
+def _or_drop(stream: IO[str], act: Callable[..., Any], *text: str) -> Any:
+    try:
+        return act(*text)
+    except BlockingIOError:
+        pass
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            _say_once(f"seatrial: cannot write the output: {error.strerror}. The run goes on; see its reports.\n")
+    return sum(map(len, text))
+
+
+@cache
+def _say_once(line: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, line.encode())
 
 
 def guard_terminal() -> None:

@@ -1,5 +1,6 @@
 """Keeps secrets out of everything that seatrial prints or stores. docs/secrets.md gives the rules."""
 
+import base64
 import dataclasses
 import os
 import re
@@ -31,9 +32,15 @@ _environment: object = None
 _lock = threading.RLock()
 
 
-def register(secret: str) -> None:
+def register(secret: str | bytes | int) -> None:
     """Mask `secret` from now on: also encoded, escaped or cut. A local scheduler gets no variable that holds it."""
-    adopt(_forms(secret))
+    if isinstance(secret, str | int):
+        adopt(_forms(str(secret)))
+    elif not isinstance(secret, bytes | bytearray):
+        raise TypeError(f"a secret is text, bytes or a whole number, not {type(secret).__name__}")
+    elif len(raw := bytes(secret)) >= SHORTEST:
+        for text in (raw.decode(errors="replace"), repr(raw)[2:-1], raw.hex(), base64.b64encode(raw).decode()):
+            adopt(_forms(text))
 
 
 def known() -> frozenset[str]:

@@ -19,6 +19,7 @@ _ENDS = 4096  # of a longer secret, only this much at each end is found in piece
 _WORDY = re.compile(r"(?:[A-Z]?[a-z]++|[\W_])*+|[A-Z\W_]*")
 _WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 _CUT = re.compile(r"\.{3,}|…")
+_FOLD = r"""(?:[\s'"\\|#>]|\\n|E(?=  )){1,400}"""  # what YAML, pprint or pytest makes of a space where it wraps a line
 
 
 def forms_of(secret: str) -> set[str]:
@@ -58,6 +59,7 @@ class Finder:
         words = {form for form in forms if len(form) < 8 and (form.isalpha() or form.isdigit())}
         self._words = [(word, re.compile(rf"{_WORD_START}{word}(?!\w)")) for word in words]
         self._wholes = [form for form in forms if form not in words and not WORDY_PIECE <= len(form) <= _ENDS]
+        self._phrases = [form.split() for form in forms if " " in form.strip() and len(form) <= _ENDS]
         parts = {part for form in forms if len(form) >= PIECE for part in (form[:_ENDS], form[-_ENDS:])}
         self._samples = _windows(parts, _SAMPLE)
         self._pieces = _windows(parts, WORDY_PIECE) | {p for p in _windows(parts, PIECE) if not _WORDY.fullmatch(p)}
@@ -74,6 +76,9 @@ class Finder:
             while start >= 0:
                 yield start, start + len(form)
                 start = text.find(form, start + len(form))
+        for words in self._phrases if "\n" in text or "\\n" in text else ():
+            if all(word in text for word in words):
+                yield from (match.span() for match in re.finditer(_FOLD.join(map(re.escape, words)), text))
         if self._samples:
             yield from self._piece_spans(text)
         if "..." in text or "…" in text:

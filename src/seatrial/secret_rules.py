@@ -35,7 +35,8 @@ _HOST = r"[a-z0-9-]{1,63}+(?:\.[a-z0-9-]{1,63}+(?=\.)){0,9}\.(?:[a-z]{2,12}|\d{1
 _ADDRESS = re.compile(rf"(?:[a-z][a-z0-9+-]*+://[^/?#]*+|(?:[a-z][\w.-]{{0,31}}@)?{_HOST}(?=/|$))(.*)")
 _PATH = re.compile(r"(?:~\w*|\.{1,2})?/[\w./@:+-]*")
 
-_USERINFO = re.compile(r"://([^/\s:@\"<>]{0,2000}+)(?::([^/\s\"<>]{0,2000}))?@")
+_USERINFO = re.compile(r"://([^/\s:@\"<>]{0,2000}+)(?::([^/\s\"<>]{0,2000}|(?:[^\s\"<>@:]|:(?!//)){1,256}+))?@")
+_TAKES_PATHS = re.compile(r"(?:https?|wss?|docker|oras|oci)$", re.IGNORECASE)
 _TAKES_TOKENS = re.compile(r"(?:https?|wss?|ray|grpcs?|rediss?)$", re.IGNORECASE)
 _ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]{2,100}+)=")
 _VALUE = re.compile(r"""'([^'"\n]{1,4096}+)'|\\?"((?:[^"\\\n]|\\[^"\n]){1,4096}+)\\?"|([^\s"'\\<>&;]{1,8192}+)""")
@@ -60,8 +61,16 @@ _NAMED_IN_COMMAND = re.compile(r"(?<![\w.-])(?:([\w.-]{1,100}+)=|(?:--|setenv +|
 _SHELL_WORD = re.compile(_WORD)
 _REST_OF_QUOTE = re.compile(r"""[^\s'"]{1,8192}+""")
 _HEADER = re.compile(r"""(?:^|['"{,] ?)([\w-]{1,100}+): *(?:[A-Za-z]{5,9} )?['"]?([^'"\s]{1,8192}+)(?=['"]|$|(?<=,))""")
-_LOGIN = re.compile(
-    rf"(?<!\S)(?:-u|--user|--proxy-user|--creds)[ =]{_WORD}|\b(?:sshpass|login)\b.{{0,200}}? -p ?{_WORD}"
+_LOGIN = re.compile(rf"(?<!\S)(?:-[fkLsSv]{{0,6}}[uU] ?|(?:--user|--proxy-user|--creds)[ =]){_WORD}")
+_READS_ONE = r"(?:--[\w-]{1,20}-stdin|--with-token|\bsudo -S|\bkinit)\b"
+_BEFORE_A_PASSWORD = (
+    r"\b(?:sshpass|login|mongosh)\b.{0,200}? -p ?",
+    r"\b(?:mysql|mariadb)[^;|&\n]{0,200}? -p",
+    r"\bipmitool\b[^;|&\n]{0,200}? -P ?",
+    r"\bredis-cli\b[^;|&\n]{0,200}? -a ",
+    r"\bldap[a-z]{3,6} (?:[^;|&\n]{0,200}? )?-w ?",
+    rf"{_READS_ONE}[^;|&\n]{{0,200}}?<<< ?",
+    rf"\b(?:echo(?: -[ne]{{1,2}})?|printf(?: \S?%s\S{{0,4}})?) (?=[^|\n]{{1,4096}}+\|[^;|&\n]{{0,200}}?{_READS_ONE})",
 )
 
 
@@ -152,9 +161,11 @@ def in_command(text: str) -> Iterator[str]:
     for name, value in _HEADER.findall(text):
         if is_surely_secret(name, value, any_key="-" in name):
             yield value.rstrip(",}]")
-    for login, password in _LOGIN.findall(text):
-        if (secret := _unquoted(login).partition(":")[2] or _unquoted(password)) and not _is_reference(secret):
-            yield secret
+    passwords = [_unquoted(login).partition(":")[2] for login in _LOGIN.findall(text)]
+    for before in _BEFORE_A_PASSWORD if " " in text else ():
+        words = (_SHELL_WORD.match(text, match.end()) for match in re.finditer(before, text))
+        passwords += [_unquoted(word[0]) for word in words if word]
+    yield from (password for password in passwords if password and not _is_reference(password))
     taken = 0
     for named in _NAMED_IN_COMMAND.finditer(text):
         name, start = named[1] or named[2], named.end()
@@ -185,12 +196,21 @@ def parts_of(secret: str) -> list[str]:
 def _in_userinfo(text: str) -> Iterator[Span]:
     for match in _USERINFO.finditer(text):
         user, password = match.groups()
+        scheme = text[max(0, match.start() - 6) : match.start()]
+        if password and "/" in password and _is_port_and_path(scheme, user, password):
+            continue
         if password and password != "x-oauth-basic" and not _is_reference(password):
             yield match.span(2)
-        takes_tokens = _TAKES_TOKENS.search(text[max(0, match.start() - 6) : match.start()])
-        alone = takes_tokens and password in (None, "", "x-oauth-basic")
+        alone = _TAKES_TOKENS.search(scheme) and password in (None, "", "x-oauth-basic")
         if not _is_reference(user) and (alone or (len(user) >= 16 and looks_random(user))):
             yield match.span(1)
+
+
+def _is_port_and_path(scheme: str, user: str, password: str) -> bool:
+    """`http://host:8265/a@b` holds no password, but a base64 password may hold a slash."""
+    if user.startswith("["):
+        return True
+    return bool(re.match(r"\d{1,5}/", password) and (_TAKES_PATHS.search(scheme) or not looks_random(password)))
 
 
 def _in_assignments(text: str) -> Iterator[Span]:

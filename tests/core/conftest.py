@@ -39,21 +39,21 @@ class Project:
     def checks(self, source):
         (self.folder / "test_site.py").write_text(PRELUDE + textwrap.dedent(source))
 
-    def spawn(self, *command):
+    def spawn(self, *command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT):
         process = subprocess.Popen(
             [sys.executable, *command],
             cwd=self.folder,
             env=os.environ | self.env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdout=stdout,
+            stderr=stderr,
             text=True,
             start_new_session=True,
         )
         self.processes.append(process)
         return process
 
-    def start(self, *arguments):
-        return self.spawn("-m", "pytest", "--site", "toy.yaml", *arguments)
+    def start(self, *arguments, **streams):
+        return self.spawn("-m", "pytest", "--site", "toy.yaml", *arguments, **streams)
 
     def finish(self, process):
         self.output = process.communicate(timeout=300)[0]

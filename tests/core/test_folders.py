@@ -1,6 +1,8 @@
 """The report folder and the state folder: whose files are in them, and what happens when they cannot be used."""
 
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -122,3 +124,60 @@ def test_a_run_whose_reports_cannot_be_written_is_not_called_accepted(project):
     assert project.run() == 3
     assert "Could not write" in project.output
     assert "accepted" not in project.output.splitlines()[-1]
+
+
+def test_no_report_says_accepted_when_the_disk_fills_up_half_way(project):
+    project.checks("def test_a(): pass")
+    (project.folder / "conftest.py").write_text(
+        "import resource\n"
+        "from seatrial.reports import page\n"
+        "def fill(*_):\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))\n"
+        "    return 'page'\n"
+        "page.render = fill"
+    )
+    assert project.run("-s") == 3, project.output
+    assert [file for file, content in files(project.reports).items() if content] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--basetemp=out/reports", "files of the report folder"),
+        ("--basetemp=out", "files of the report folder"),
+        ("--basetemp=link/reports/history", "files of the report folder"),
+        ("--alluredir=out --clean-alluredir", "files of the report folder"),
+        ("--basetemp=state", "files of the state folder"),
+        ("--basetemp=toy.yaml/a", "cannot write to --basetemp"),
+        ("--basetemp=toy.yaml", "cannot write to --basetemp"),
+        ("--basetemp=no/such", "cannot write to --basetemp"),
+        ("--junitxml=toy.yaml/a", "cannot write to --junitxml"),
+        ("--log-file=out", "cannot write to --log-file"),
+        ("-o log_file=toy.yaml/a", "cannot write to --log-file"),
+        ("-o faulthandler_timeout=abc", "faulthandler_timeout"),
+        ("-o tmp_path_retention_count=-1", "tmp_path_retention_count"),
+    ],
+)
+def test_a_pytest_option_that_would_wipe_or_break_is_refused(project, monkeypatch, capsys, arguments, cause):
+    project.checks("def test_a(tmp_path): pass")
+    (project.folder / "out/reports/history").mkdir(parents=True)
+    (project.folder / "out/reports/history/mine").touch()
+    (project.folder / "link").symlink_to("out")
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(project.folder / "state"))
+    assert pytest.main(["--site=toy.yaml", "--report-dir=out/reports", "-s", *arguments.split()]) == 4
+    assert cause in capsys.readouterr().err
+    assert (project.folder / "out/reports/history/mine").exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("output", ["a full disk", "a closed pipe"])
+def test_a_run_goes_on_without_its_output(project, output):
+    project.checks("def test_a(toy): toy.create()")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with Path("/dev/full").open("w") as full, os.fdopen(writing, "w") as pipe:
+        process = project.start(stdout=full if output == "a full disk" else pipe, stderr=subprocess.PIPE)
+    said = process.communicate(timeout=300)[1]
+    assert (process.returncode, project.verdict["verdict"]) == (0, "accepted"), said
+    assert [line[:34] for line in said.splitlines()] == ["seatrial: cannot write the output:"] * ("full" in output)

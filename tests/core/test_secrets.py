@@ -3,7 +3,9 @@
 import base64
 import html
 import json
+import pprint
 import shlex
+import textwrap
 from dataclasses import asdict
 from urllib.parse import quote, quote_plus
 from xml.sax.saxutils import quoteattr
@@ -14,8 +16,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial import output, records, redaction, text
+from seatrial import evidence, output, records, redaction, text
 from seatrial.clients.shell import Shell
+from seatrial.errors import Failed
 from seatrial.profile import parse_profile
 from seatrial.redaction import redact
 
@@ -140,6 +143,46 @@ def test_a_command_line_gives_away_no_secret_and_loses_no_label():
     )
 
 
+@pytest.mark.parametrize("password", ["Xc5/Vb8Nm2Qw", "/Vb8+Nm2/Qw==", "12/Vb8Nm2Qw", "a#b?c/d"])
+def test_a_password_in_a_url_may_hold_a_slash(monkeypatch, password):
+    monkeypatch.setenv("DATABASE_URL", url := f"postgresql://bob:{password}@db/x")
+    assert redact(f"{url} {password}") == "postgresql://bob:***@db/x ***"
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda line: yaml.dump({"a": line}),
+        lambda line: yaml.dump({"a": line}, default_style='"'),
+        lambda line: json.dumps(yaml.dump({"a": line})),
+        lambda line: pprint.pformat({"a": line}),
+        lambda line: textwrap.indent(textwrap.fill(line), "E   "),
+    ],
+)
+def test_a_passphrase_is_masked_wherever_a_line_is_wrapped(wrap):
+    redaction.register("correct horse battery")
+    for length in range(8, 20):
+        shown = redact(wrap("word " * length + "correct horse battery"))
+        assert not any(word in shown for word in ("correct", "horse", "battery")), shown
+
+
+def test_bytes_and_numbers_can_be_registered():
+    for secret in (RANDOM.encode(), key := b"\xff\x00key\x80", 48151623):
+        redaction.register(secret)
+    assert redact(f"{RANDOM} {key} {key.hex()} {base64.b64encode(key).decode()} 48151623") == "*** b'***' *** *** ***"
+    with pytest.raises(TypeError, match=r"not list$"):
+        redaction.register([RANDOM])
+
+
+def test_a_number_that_is_a_secret_is_not_recorded(monkeypatch):
+    monkeypatch.setenv("PIN_PASSWORD", "48151623")
+    monkeypatch.setattr(evidence, "_record", record := records.CheckRecord("a", "site"))
+    evidence.sample("pin", 48151623.0, node="a")
+    with pytest.raises(Failed, match=r"pin is \*\*\*, under"):
+        evidence.measure("pin", 48151623, floor=1e9)
+    assert (record.samples, record.measurements, len(record.caveats)) == ([], [], 2)
+
+
 def test_a_password_in_any_variables_url_is_masked(monkeypatch):
     monkeypatch.setenv("SOME_PROXY", "http://me:p%40ss-word@proxy.example:3128")
     assert redact("p@ss-word at proxy.example") == "*** at proxy.example"
@@ -186,6 +229,12 @@ def test_ordinary_values_from_the_environment_stay_readable(monkeypatch, variabl
         ("slurm.setup=export MY_TOKEN=${UNSET_ONE:-swordfish}", "swordfish"),
         ("slurm.setup=curl -H 'X-Api-Key: swordfish' -u me:other x", "swordfish other"),
         ("slurm.setup=docker login -u me -p swordfish x", "swordfish"),
+        ("slurm.setup=curl -ume:swordfish x; curl -sSu me:other x", "swordfish other"),
+        ("slurm.setup=mysql -h db -pswordfish; ipmitool -U me -P other", "swordfish other"),
+        ("slurm.setup=redis-cli -a swordfish; ldapsearch -w other", "swordfish other"),
+        ("slurm.setup=echo swordfish | docker login -u me --password-stdin", "swordfish"),
+        ("slurm.setup=printf '%s' 'swordfish'|kinit me; gh auth login --with-token <<< other", "swordfish other"),
+        ("slurm.setup=export DB=postgresql://me:sword/fish@db/x", "sword/fish"),
         ("slurm.wrapper=apptainer exec --env 'HF_TOKEN=swordfish' a.sif", "swordfish"),
         ("slurm.wrapper=tool --password swordfish", "swordfish"),
         ("slurm.submit_args=--export=ALL,HF_TOKEN=swordfish,A=b", "swordfish"),
@@ -206,8 +255,9 @@ def test_the_rest_of_a_command_stays_readable():
     load(
         "slurm.setup=export PATH=/opt/slurm/bin:$PATH NCCL_IB_HCA=mlx5_0,mlx5_1 A_TOKEN=$(cat ~/token) B_TOKEN=$OTHER",
         "slurm.submit_args=--partition=a100x80gb --export=ALL,HF_TOKEN=swordfish,PLACE=upstairs --token-file tokens",
+        "slurm.wrapper=echo ready | tee log; mysql -p inventory; mkdir -p results",
     )
-    words = "/opt/slurm/bin mlx5_0,mlx5_1 cat ~/token $OTHER a100x80gb upstairs tokens"
+    words = "/opt/slurm/bin mlx5_0,mlx5_1 cat ~/token $OTHER a100x80gb upstairs tokens ready inventory results"
     assert redact(words) == words
 
 
@@ -216,6 +266,7 @@ def test_the_rest_of_a_command_stays_readable():
     [
         "https://me:***@host/a",
         "redis://:***@host",
+        "https://me:***@host/a@b",
         "git+https://***@host/a.git",
         "https://***:x-oauth-basic@host",
         "GET /a?b=1&access_token=***&c=2",
@@ -244,6 +295,8 @@ def test_an_unknown_secret_is_masked_by_its_place(masked):
         "cannot read the token: permission denied",
         "setup: export HF_TOKEN=${HF_TOKEN}",
         "http://host:8265/a@b",
+        "http://[::1]:8265/a@b",
+        "docker://registry.example:5000/cuda12x4b7@sha256:0f8f",
         "GPU-0f8fad5b-d9cb-469f-a165-70867728950e",
         "kubernetes: 3 passed in the test_trial of the administrator",
     ],

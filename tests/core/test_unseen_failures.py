@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 FAILING = """
-import asyncio, gc, sys, threading, unittest
+import asyncio, concurrent.futures, gc, sys, threading, unittest
 
 def in_a_thread(work):
     thread = threading.Thread(target=work)
@@ -22,6 +22,8 @@ class TestOld(unittest.TestCase):
     def test_unittest_subtest(self):
         with self.subTest(): self.assertTrue(False)
     def test_unittest_returns(self): return False
+    @unittest.expectedFailure
+    def test_unittest_expected(self): assert False
     async def test_unittest_coroutine(self): assert False
 @pytest.mark.xfail(strict=True)
 def test_strict_xfail(): pass
@@ -44,6 +46,16 @@ def test_asyncio_task():
         await asyncio.sleep(0)
     asyncio.run(main())
     gc.collect()
+def fail(*_): assert False
+def test_asyncio_callback():
+    async def main():
+        asyncio.get_running_loop().call_soon(fail)
+        await asyncio.sleep(0)
+    asyncio.run(main())
+def test_future_callback():
+    future = concurrent.futures.Future()
+    future.add_done_callback(fail)
+    future.set_result(1)
 async def test_coroutine(): assert False
 def test_sys_exit(): sys.exit(0)
 def test_failed_by_a_hook(): pass
@@ -88,7 +100,7 @@ def test_each_kind_of_failure_is_a_failed_check(project, arguments):
     ended = outcomes(project)
     assert ended.pop("test_is_reachable") == "passed"
     assert ended == dict.fromkeys(ended, "failed")
-    assert len(ended) == 18
+    assert len(ended) == 21
     assert project.records["subtest"]["reason"] == "the first part"
     assert project.records["failed_by_a_hook"]["reason"] == "a soft assertion"
     assert project.output.splitlines()[-1].startswith("seatrial on toy: rejected")
@@ -125,19 +137,33 @@ def test_parts_that_do_not_fail_reject_nothing(project):
         ("pass", "def pytest_sessionfinish(): raise ValueError('late')", "late"),
         ("pass", "def pytest_terminal_summary(): raise ValueError('later')", "later"),
         ("pass", "import sys; sys.exit(1)", "exited with code 1"),
+        ("__import__('atexit').register(os._exit, 5)", "", "exited with code 5"),
+        ("import helper", "", "helper.py:1: this assertion is always true"),
     ],
 )
 def test_a_failure_outside_the_checks_holds_back_the_verdict(project, check, conftest, cause):
     project.checks(f"def test_a(): pass\ndef test_b(toy): {check}")
     (project.folder / "conftest.py").write_text(conftest)
+    (project.folder / "helper.py").write_text("def look(): assert (False, 'why')")
     assert project.run() in ((1, 2) if "Timer" in check else (2,)), project.output
     assert project.verdict["verdict"] != "accepted"
     assert cause in project.output
     assert project.objects == []
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("register", ["request.config.add_cleanup", "atexit.register"])
+def test_a_failure_after_the_last_hook_holds_back_the_verdict(project, register, workers):
+    project.checks(f"import atexit\ndef test_a(request): {register}(lambda: 1 / 0)")
+    assert project.run(f"-n{workers}") == 2, project.output
+    assert "ZeroDivisionError" in project.verdict["stopped"]
+    assert project.output.splitlines()[-1].startswith("seatrial on toy: inconclusive")
+    assert "Traceback" not in project.output
+
+
 def test_checks_that_could_never_fail_and_mistaken_markers_are_refused(project):
     project.checks("""
+        import helper
         def test_tuple(): assert (1 == 2, "why")
         def test_twice(): assert False
         def test_twice(): pass
@@ -155,8 +181,10 @@ def test_checks_that_could_never_fail_and_mistaken_markers_are_refused(project):
         @pytest.mark.requires(["queue.token"])
         def test_list(): pass
     """)
+    (project.folder / "helper.py").write_text("def look(): assert (False, 'why')")
     assert project.run("-n1", "-Wignore") == 4
     for cause in (
+        "helper.py:1: this assertion",
         *("always true", "test_twice never runs", "TestBuilt never runs", "a multiple of per_node=2"),
         *("argument 'need'", "whole number", "Did you mean token?", "takes only strings"),
     ):
@@ -215,6 +243,23 @@ def test_what_narrowed_the_run_is_recorded_and_shown(project):
     for text in (project.output, *((project.reports / name).read_text() for name in ("junit.xml", "report.html"))):
         assert "--deselect test_site.py::test_b" in text
         assert "left out 1 check; not collected: test_other.py" in text
+
+
+def test_what_an_ini_file_or_a_folders_name_leaves_out_is_recorded(project):
+    for folder in ("ours/build", "ours/gpu", "ours/.cache", "ours/dist/env"):
+        (project.folder / folder).mkdir(parents=True)
+        (project.folder / folder / "test_a.py").write_text("def test_ok(): assert False")
+    (project.folder / "ours/dist/env/pyvenv.cfg").touch()
+    (project.folder / "ours/ok.py").write_text("def test_ok(): pass\ndef test_bad(): assert False")
+    settings = ["python_files=ok.py", "python_classes=Ok", "python_functions=test_ok", "testpaths=ours"]
+    (project.folder / "pytest.ini").write_text("\n".join(["[pytest]", *settings]))
+    assert project.run() == 0, project.output
+    assert project.verdict["selection"]["ignored"] == ["ours/build"]
+    assert project.verdict["selection"]["of"] > 50
+    assert all(f"-o {setting}" in project.output for setting in settings), project.output
+    assert project.run("-o", "norecursedirs=gpu") == 0
+    assert project.verdict["selection"]["ignored"] == ["ours/gpu"]
+    assert "-o norecursedirs=gpu" in project.output
 
 
 def test_pytest_decides_which_words_are_paths(project):
