@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -82,6 +81,8 @@ class Relay:
     """Guards a file descriptor, for what child processes and C code write. They write to a file, so never block."""
 
     def __init__(self, descriptor: int) -> None:
+        import tempfile
+
         self._descriptor = descriptor
         self._target = os.fdopen(os.dup(descriptor), "wb")
         self._file = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - `close` closes it

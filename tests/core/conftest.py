@@ -90,8 +90,11 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, tmp_path_factory):
     project = Project(tmp_path)
+    if sys.dont_write_bytecode:  # or else each of these processes would spend most of its time compiling
+        cache = sys.pycache_prefix or str(tmp_path_factory.getbasetemp() / "bytecode")
+        project.env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
     yield project
     for process in project.processes:
         process.kill()

@@ -1,8 +1,10 @@
 import json
+import sys
 
 import pytest
 import yaml
 
+from seatrial import cli
 from seatrial.profile import load_profile
 
 
@@ -64,9 +66,10 @@ def test_init_writes_neither_a_secret_nor_a_profile_for_a_dead_system(project):
 @pytest.mark.parametrize(
     "arguments", [[], ["nonsense"], ["run"], ["doctor", "--site", "toy.yaml", "-x"], ["lab", "break", "nothing"]]
 )
-def test_a_bad_command_line_exits_4(project, arguments):
-    assert project.seatrial(*arguments) == 4
-    assert "Traceback" not in project.output
+def test_a_bad_command_line_exits_4(capsys, arguments):
+    with pytest.raises(SystemExit, match=r"^4$"):
+        sys.exit(cli.main(arguments))
+    assert "Traceback" not in "".join(capsys.readouterr())
 
 
 def test_in_ci_a_checkout_does_not_assume_the_lab(project, pytestconfig):

@@ -17,6 +17,15 @@ def hang():
 """
 
 
+@pytest.fixture
+def impatient(project):
+    """Where the process is to be killed anyway, the test need not wait as long as a site would."""
+    (project.folder / "impatient.py").write_text(
+        "from seatrial.fixtures import strays, supervisor\nsupervisor._SLACK = strays._WAIT_FOR_THREADS = 0.1"
+    )
+    project.env["PYTEST_PLUGINS"] += ",impatient"
+
+
 def test_each_part_of_a_check_is_broken_into(project):
     project.checks("""
         @pytest.fixture
@@ -59,7 +68,9 @@ def test_a_worker_that_cannot_be_interrupted_is_killed_and_the_run_goes_on(proje
 
 
 @pytest.mark.parametrize("file", ["conftest.py", "test_hangs.py"])
-def test_an_import_has_a_deadline(project, file):
+def test_an_import_has_a_deadline(project, file, request):
+    if file == "conftest.py":
+        request.getfixturevalue("impatient")
     project.checks("def test_a(): pass")
     (project.folder / file).write_text("import time; time.sleep(600)")
     assert project.run(*SHORT) == 2
@@ -74,7 +85,7 @@ def test_an_import_has_a_deadline(project, file):
     ],
     ids=["in C", "on import"],
 )
-def test_sigterm_ends_what_cannot_be_interrupted(project, source):
+def test_sigterm_ends_what_cannot_be_interrupted(project, impatient, source):
     project.checks(source)
     process = project.start("--set", "timeouts.call=1s")
     waiting.wait("the hang", (project.world / "hanging").exists, within=120)
@@ -84,7 +95,7 @@ def test_sigterm_ends_what_cannot_be_interrupted(project, source):
     assert project.objects == []
 
 
-def test_a_thread_that_never_ends_does_not_keep_the_run(project):
+def test_a_thread_that_never_ends_does_not_keep_the_run(project, impatient):
     project.checks("import threading\ndef test_a(): threading.Thread(target=time.sleep, args=[600]).start()")
     assert project.run("--set", "timeouts.call=1s") == 0
     assert project.output.splitlines()[-1].startswith("seatrial on toy: accepted")
