@@ -12,9 +12,8 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from seatrial import __version__, output, redaction
+from seatrial import __version__
 from seatrial.errors import BadInput, Blocked, Trouble
-from seatrial.text import printable
 
 COMMANDS = {
     "run": "run the checks against a site; takes pytest's arguments too",
@@ -63,8 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a cluster's text must not break an ASCII terminal
     words = list(sys.argv[1:] if argv is None else argv)
-    redaction.suspect_arguments(words)
-    output.guard_terminal()
+    if words not in (["--help"], ["-h"], ["--version"]):  # these hold no secret, and should be instant
+        from seatrial import output, redaction
+
+        redaction.suspect_arguments(words)
+        output.guard_terminal()
     try:
         status = _run(words)
         if sys.stdout:
@@ -107,6 +109,8 @@ def _run(words: list[str]) -> int:
 
 
 def _complain(reason: str, hint: str) -> None:
+    from seatrial.text import printable
+
     try:
         if sys.stdout:
             sys.stdout.flush()
