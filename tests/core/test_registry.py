@@ -91,7 +91,7 @@ def test_a_plugin_gets_a_section_that_is_checked_described_and_sent_to_workers(i
         ({"base": {"hots": "h"}}, "base.hots: unknown key. Did you mean host?"),
         ({"base": None}, "base.host: is required. Where it is."),
         ({"top": {}}, "top needs a base section with host"),
-        (BOTH | {"gpus": {"inventory": [{"system": "top"}]}}, "expected one of kubernetes, lsf, slurm, base"),
+        (BOTH | {"gpus": {"inventory": [{"system": "top"}]}}, "expected one of kubernetes, lsf, slurm, machines, base"),
     ):
         with pytest.raises(BadInput) as raised:
             profile(wrong)
