@@ -1,5 +1,6 @@
 """Faults of the simulated hardware. Each shows on all systems at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import methodcaller
 
@@ -70,7 +71,7 @@ DAMAGE = {
         "work gets nvidia-smi but not the CUDA library", COMPUTE, r"libcuda\.so\.1", mark="no-libcuda"
     ),
     "gpus-broken-python": Damage(
-        "one node's Python has lost a library", COMPUTE, "on other nodes, but here Python.*libpython", mark="no-python"
+        "one node's Python has lost a library", COMPUTE, "Python.*libpython", mark="no-python"
     ),
     "gpus-wrong-sums": Damage(
         "a card flips a bit and reports no error", COMPUTE, "results are wrong", mark="miscounts"
@@ -88,15 +89,20 @@ DAMAGE = {
     ),
 }
 
+
+def _checks(damage: Damage) -> Iterator[str]:
+    """Machines have no isolation checks, and one without Python cannot even list its cards."""
+    for system in NODES:
+        if system != "machines" or damage.check not in (EXCLUSIVE, CONFINED):
+            check = INVENTORY if (system, damage.mark) == ("machines", "no-python") else damage.check
+            yield f"{system}/test_fleet.py::{check}"
+
+
 FAULTS = [
     Fault(
         name,
         damage.summary,
-        tuple(
-            f"{system}/test_fleet.py::{damage.check}"
-            for system in NODES
-            if system != "machines" or damage.check not in (EXCLUSIVE, CONFINED)
-        ),
+        tuple(_checks(damage)),
         damage.says,
         apply=methodcaller("render"),
         mend=methodcaller("render"),
