@@ -31,21 +31,17 @@ def test_standby_masters_are_up(lsf: Lsf) -> None:
     assert not unready, f"a master candidate could not take over: {listing(unready)}"
 
 
+@pytest.mark.nodes
 def test_hosts_match_the_inventory(lsf: Lsf) -> None:
     """LSF lists every host and GPU that the profile expects."""
-    shortfalls = lsf.cluster.inventory_shortfalls()
-
-    assert not shortfalls, listing(shortfalls)
+    lsf.cluster.require_the_inventory()
 
 
 @pytest.mark.smoke
+@pytest.mark.nodes
 def test_no_host_is_down(lsf: Lsf) -> None:
-    """No batch host is unavailable or unreachable. A full host is healthy, and one closed on purpose is noted."""
-    hosts = lsf.cluster.hosts()
-
-    down = [str(host) for host in hosts if host.condition == "down"]
-    assert not down, listing(down)
-    assert any(host.usable for host in hosts), f"no host takes jobs: {listing(map(str, hosts)) or 'none is listed'}"
+    """LSF lists hosts, and none is unavailable or unreachable. A full host, or one closed on purpose, is not down."""
+    lsf.cluster.require_no_host_down()
 
 
 @pytest.mark.smoke

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from seatrial.errors import NodesFailed
 from seatrial.text import listing
 
 if TYPE_CHECKING:
@@ -36,16 +37,15 @@ def test_partitions_are_up(slurm: Slurm) -> None:
 
 
 @pytest.mark.smoke
+@pytest.mark.nodes
 def test_no_node_is_down_or_drained(slurm: Slurm) -> None:
-    """No node is down, drained, invalid or silent. A full, reserved or sleeping node is healthy."""
-    broken = slurm.broken_nodes()
-
-    assert not broken, listing(broken, separator="; ")
+    """Slurm lists nodes, and none is down, drained, invalid or silent. A full, reserved or sleeping one is not down."""
+    slurm.require_no_node_down()
 
 
+@pytest.mark.nodes
 @pytest.mark.requires("slurm.nodes")
 def test_nodes_match_the_inventory(slurm: Slurm) -> None:
     """Slurm lists every node that the profile expects."""
-    missing = slurm.missing_nodes()
-
-    assert not missing, f"Slurm does not list {listing(missing)}"
+    if missing := slurm.missing_nodes():
+        raise NodesFailed(f"Slurm does not list {listing(missing)}", nodes=missing)

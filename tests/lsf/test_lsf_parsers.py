@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from seatrial.clients.batch.heartbeat import read_beats
 from seatrial.clients.lsf import messages, tables
-from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Transient, Trouble
+from seatrial.errors import Blocked, Busy, DidNotStart, Failed, NotAllowed, Transient, Trouble
 
 JOBS = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME\n"
 HOSTS = "HOST_NAME STATUS JL/U MAX NJOBS RUN SSUSP USUSP RSV\n"
@@ -62,7 +62,6 @@ def test_notices_ahead_of_the_id_are_passed_over(before):
     [
         ("", 0, True),
         ("Request from non-LSF host rejected", 255, True),
-        ("Reservation demo cannot be used. Job not submitted.", 0, False),
         ("sh: line 3: bsub: command not found", 127, False),
     ],
 )
@@ -70,6 +69,13 @@ def test_no_id_is_never_success(text, status, in_doubt):
     with pytest.raises(Failed, match=re.escape(text) or "no job id") as raised:
         messages.submitted_id(text, status, text)
     assert isinstance(raised.value, Transient) == in_doubt
+
+
+def test_a_refusal_is_the_sites_and_names_the_key():
+    text = "Reservation demo cannot be used. Job not submitted."
+    with pytest.raises(NotAllowed, match=text) as raised:
+        messages.submitted_id(text, 0, text)
+    assert "lsf.reservation" in raised.value.hint
 
 
 def test_awkward_job_rows():

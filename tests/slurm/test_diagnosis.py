@@ -66,7 +66,9 @@ def test_other_peoples_work_is_no_fault(reason, node, kind):
         ("ReqNodeNotAvail, UnavailableNodes:n", Node("n", "drained", "down"), DidNotStart),
         ("", Node("n", "allocated", "up"), Busy),
         ("", Node("n", "idle", "up"), DidNotStart),
-        ("PartitionNodeLimit", Node("n", "allocated", "up"), DidNotStart),
+        ("PartitionNodeLimit", Node("n", "allocated", "up"), NotAllowed),
+        ("QOSMaxGRESPerJob", Node("n", "idle", "up"), NotAllowed),
+        ("AccountNotAllowed", Node("n", "idle", "up"), NotAllowed),
     ],
 )
 def test_why_a_job_waits(reason, node, kind):

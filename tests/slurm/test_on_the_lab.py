@@ -8,7 +8,7 @@ import pytest
 from seatrial import cleanup
 from seatrial.clients.batch import JobSpec
 from seatrial.clients.slurm import Slurm
-from seatrial.errors import Blocked, Failed
+from seatrial.errors import Blocked, Failed, NotAllowed
 from seatrial.lab import visiting
 from seatrial.lab.proving import run_suite
 from seatrial.systems import Systems
@@ -159,8 +159,9 @@ def test_job_for_a_node_asks_for_that_nodes_gpu_type(connect):
 
 
 def test_refused_job_quotes_slurm(connect):
-    with pytest.raises(Failed, match=r"sbatch did not accept .*Invalid partition name"):
+    with pytest.raises(NotAllowed, match=r"sbatch did not accept .*Invalid partition name") as raised:
         connect("slurm.partition=absent").run("job")
+    assert "slurm.partition" in raised.value.hint
 
 
 def test_doctor_and_init_create_no_job(connect, by_hand):

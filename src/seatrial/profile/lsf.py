@@ -24,13 +24,16 @@ class LsfSection(BatchSection):
     """The queue for our jobs. By default, LSF's default queue."""
 
     queues: list[Name] = Field(default_factory=list)
-    """More queues that must be open and active. Each is sent a job."""
+    """More queues that must be open and active, and run a job. With `queue` and `gpu_queue`, they narrow the scope."""
 
     gpu_queue: Name | None = None
     """The queue for GPU jobs, and for jobs sent to GPU hosts by name. By default, `queue`."""
 
     project: Word | None = None
     """The project that jobs are charged to (`bsub -P`)."""
+
+    reservation: Name | None = None
+    """An active advance reservation that all our jobs go into (`bsub -U`). Hosts outside it are not tested."""
 
     cluster: Name | None = None
     """The name that `lsid` must give."""
@@ -39,7 +42,7 @@ class LsfSection(BatchSection):
     """The master and its standby candidates. By default, `LSF_MASTER_LIST` in `lsf.conf`."""
 
     hosts: list[Name] = Field(default_factory=list)
-    """The batch hosts that must be listed."""
+    """The batch hosts that must be listed. They are in scope, whatever their queue."""
 
     gpu_hosts: dict[Name, Annotated[int, Field(ge=1)]] = Field(default_factory=dict)
     """How many GPUs each GPU host must have. Where LSF has no `bhosts -gpu`, this is how they are known."""

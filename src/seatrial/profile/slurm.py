@@ -66,14 +66,17 @@ class SlurmSection(BatchSection):
     qos: Word | None = None
     """The quality of service for jobs. Choose one that preempts nobody."""
 
+    reservation: Word | None = None
+    """An active reservation that all our jobs go into. It may be flagged MAINT. Nodes outside it are not tested."""
+
     cluster: Word | None = None
     """The expected `ClusterName`."""
 
     partitions: list[Word] = Field(default_factory=list)
-    """Partitions that must be up and run a job. Sweeps reach nodes through them too."""
+    """Partitions that must be up and run a job. With `partition` and `gpu_partition`, they narrow the scope."""
 
     nodes: NodeNames = Field(default_factory=list)
-    """The expected nodes, as names or as ranges such as `gpu-[01-16]`."""
+    """The expected nodes, as names or as ranges such as `gpu-[01-16]`. They are in scope, whatever their partition."""
 
     operator: bool | None = None
     """Whether the user may suspend jobs. By default it is tried, and a refusal makes that check not applicable."""

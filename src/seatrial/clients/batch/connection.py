@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import ClassVar, TypeVar
 
 from seatrial import cleanup, waiting
 from seatrial.clients.batch.folders import Folders
-from seatrial.clients.batch.model import Node, Status
+from seatrial.clients.batch.model import JobSpec, Node, Status
+from seatrial.clients.batch.routes import short
 from seatrial.clients.batch.scheduler import Scheduler
 from seatrial.clients.shell import Environment, Shell
+from seatrial.errors import NotAllowed
 from seatrial.ledger import Thing
 from seatrial.profile.batch import BatchSection
 from seatrial.run import Run
@@ -44,14 +46,62 @@ class Connection(System):
 
     patiently = retrying  # its name in the first release
 
+    @property
+    def declared(self) -> Sequence[str]:
+        """The nodes that the profile's section expects."""
+        return ()
+
     def nodes(self) -> list[Node]:
-        """The nodes that the profile does not ignore, as they are now."""
-        return [node for node in self.retrying(self.scheduler.nodes) if not self.section.ignores(node.name)]
+        """The nodes in scope, as they are now."""
+        return list(filter(self.is_in_scope, self.retrying(self.scheduler.nodes)))
+
+    def is_in_scope(self, node: Node) -> bool:
+        return node.in_scope and not self.run.profile.leaves_out(self.name, node.name)
+
+    def every_node(self) -> list[Node]:
+        """All that the scheduler listed when first asked in this run, in scope or not."""
+        rows = self.run.once(f"{self.name}-nodes", lambda: list(map(asdict, self.retrying(self.scheduler.nodes))))
+        return [Node(**row) for row in rows]
 
     def known_nodes(self) -> list[Node]:
         """`nodes` as they were when first asked for in this run."""
-        rows = self.run.once(f"{self.name}-nodes", lambda: [asdict(node) for node in self.nodes()])
-        return [Node(**row) for row in rows]
+        return list(filter(self.is_in_scope, self.every_node()))
+
+    def absent_nodes(self) -> list[Node]:
+        """The nodes in scope that the profile's section expects and the scheduler does not list."""
+        listed = {short(node.name) for node in self.every_node()}
+        reason = f"the profile declares it, and {self.scheduler.title} does not list it"
+        absent = {short(name): Node(name, "absent", "down", reason) for name in self.declared}
+        return [node for name, node in absent.items() if name not in listed and self.is_in_scope(node)]
+
+    def nodes_without_their_gpus(self) -> list[Node]:
+        """The nodes of the profile's GPU queue, if not one of them has a GPU."""
+        meant = [node for node in self.every_node() if node.for_gpus]
+        return [] if any(node.gpus for node in meant) else list(filter(self.is_in_scope, meant))
+
+    def confined(self, spec: JobSpec) -> JobSpec:
+        """Under `--nodes`, a job that names no node is sent to named ones, and one that names another is refused."""
+        profile = self.run.profile
+        if not profile.only_nodes:
+            return spec
+        if others := [name for name in spec.named if profile.leaves_out(self.name, name)]:
+            raise NotAllowed(f"a job is meant for {listing(others)}, which --nodes does not name")
+        if spec.named:
+            return spec
+        fitting = [node for node in self.known_nodes() if node.usable and node.gpus >= spec.gpus]
+        nodes = sorted(fitting, key=lambda node: node.busy)[: spec.size]
+        if len(nodes) < spec.size:
+            raise NotAllowed(f"a job needs {plural(spec.size, 'node')}, and {len(nodes)} of --nodes can take it")
+        spec = replace(spec, queue=spec.queue or self.scheduler.queue_for(nodes))
+        return replace(spec, node=nodes[0].name) if spec.size == 1 else replace(spec, nodes=[n.name for n in nodes])
+
+    def how_to_test(self, nodes: Sequence[Node]) -> str:
+        """Under `--nodes`, what to do about those of `nodes` on which the scheduler starts no job."""
+        shut = [node.name for node in nodes if not node.usable and node.cause not in ("no_access", "faulty")]
+        if not (shut and self.run.profile.only_nodes):
+            return ""
+        steps = self.scheduler.how_to_reserve(shut, self.systems.preflight(self.name).facts.get("user", "USER"))
+        return f"seatrial never opens a node. {steps} Or test over ssh, with a `machines` section in the profile."
 
     def gpu_nodes(self) -> list[Node]:
         """The known nodes that have GPUs, usable or not."""

@@ -107,7 +107,10 @@ class Jobs:
         jobs, refused = self._submit(specs)
         accepted = [job for job in jobs if job not in refused]
         results = self.settle(accepted, patience=patience or self.system.section.node_patience, limit=limit)
-        self.discard([job for job in accepted if not job.status.ended])
+        try:
+            self.discard([job for job in accepted if not job.status.ended])
+        except waiting.TimedOut as stuck:  # on a dead node; the others' results stand, and clean-up tries again
+            evidence.note(stuck.reason)
         settled: dict[Job, Outcome | Trouble] = {**dict(zip(accepted, results, strict=True)), **refused}
         return [settled[job] for job in jobs]
 
@@ -205,7 +208,8 @@ class Jobs:
             self._run.ledger.strike(things)
 
     def _submit(self, specs: Sequence[JobSpec]) -> tuple[list[Job], dict[Job, Trouble]]:
-        if self._flag("unshared").exists():
+        # A job for a named node is still sent: the fault may have been one node's.
+        if self._flag("unshared").exists() and not all(spec.named for spec in specs):
             reason = self._flag("unshared").read_text(encoding="utf-8")
             raise Blocked(f"an earlier job showed that none can report back: {reason}", hint=self.system.folders.hint)
         if not specs:
@@ -217,6 +221,7 @@ class Jobs:
         return jobs, refused
 
     def _new(self, spec: JobSpec) -> Job:
+        spec = self.system.confined(spec)
         self.system.scheduler.require_possible(spec)
         stem = f"{self.folder}/{next(self._numbers)}"
         purpose = f"{spec.gpus}gpu-{spec.purpose}" if spec.gpus else spec.purpose

@@ -23,10 +23,13 @@ class BatchLauncher(Launcher):
         self._listed: dict[str, model.Node] = {}
 
     def nodes(self) -> list[Node]:
-        return self._remember(self._system.nodes())
+        return self._remember([*self._system.nodes(), *self._system.absent_nodes()])
 
     def gpu_nodes(self) -> list[Node]:
-        return self._remember(self._system.gpu_nodes())
+        return self._remember(self._system.gpu_nodes() + self._system.nodes_without_their_gpus())
+
+    def nodes_outside_scope(self) -> list[Node]:
+        return [node.for_launcher() for node in self._system.every_node() if not self._system.is_in_scope(node)]
 
     def start(self, request: Request) -> Launch:
         with launches.about(request.nodes):
@@ -60,10 +63,7 @@ class BatchLauncher(Launcher):
 
     def _remember(self, nodes: Sequence[model.Node]) -> list[Node]:
         self._listed |= {node.name: node for node in nodes}
-        return [
-            Node(node.name, node.gpus, unusable="" if node.usable else node.why, broken=node.condition == "down")
-            for node in nodes
-        ]
+        return [node.for_launcher() for node in nodes]
 
     def _spec(self, request: Request) -> JobSpec:
         section, scheduler = self._system.section, self._system.scheduler

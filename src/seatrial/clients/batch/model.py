@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from seatrial import launcher
 from seatrial.errors import NotAllowed
+from seatrial.records import Cause
 from seatrial.text import last, listing
 
 Phase = Literal["pending", "held", "running", "suspended", "done", "failed", "unknown"]
@@ -174,7 +176,12 @@ class Node:
         reason: why it is not `up`.
         free_gpus: the cards that nobody outside this run holds.
         queue: the queue or partition through which to reach it, if not the profile's.
-        queues: all those of the profile's that reach it, the best first, where the scheduler says.
+        queues: all those through which we may reach it, the best first, where the scheduler says.
+        cause: the kind of reason why it is not `up`. By default `unavailable` if it is `down`, or else `closed`.
+        in_scope: the profile declares it, or it is in a queue that admits our user and that the profile allows.
+        for_gpus: it is in the queue that the profile names for GPU jobs.
+        slots: how many jobs it takes, where the scheduler counts so and sets a limit.
+        idle: the scheduler that counts slots lists no job on it.
     """
 
     name: str
@@ -186,6 +193,11 @@ class Node:
     free_gpus: int = 0
     queue: str | None = None
     queues: Sequence[str] = field(default=(), compare=False)
+    cause: Cause = field(default="", compare=False)
+    in_scope: bool = field(default=True, compare=False)
+    for_gpus: bool = field(default=False, compare=False)
+    slots: int = field(default=0, compare=False)
+    idle: bool = field(default=False, compare=False)
 
     @property
     def usable(self) -> bool:
@@ -194,6 +206,11 @@ class Node:
     @property
     def why(self) -> str:
         return self.state + (f" ({self.reason})" if self.reason else "")
+
+    def for_launcher(self) -> launcher.Node:
+        """The same node, in the terms of every system."""
+        unusable, broken = "" if self.usable else self.why, self.condition == "down"
+        return launcher.Node(self.name, self.gpus, unusable=unusable, broken=broken, cause=self.cause)
 
     def __str__(self) -> str:
         return f"{self.name} is {self.why}"

@@ -82,4 +82,8 @@ class Scheduler(ABC):
 
     @abstractmethod
     def nodes(self) -> list[Node]:
-        """Every node, with its GPUs."""
+        """Every node, in scope or not, with its GPUs and the queue that reaches it."""
+
+    def how_to_reserve(self, nodes: Sequence[str], user: str) -> str:
+        """What an administrator can do so that our jobs run on these closed nodes, and nobody else's."""
+        return ""

@@ -9,6 +9,7 @@ from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.jobs import Jobs
 from seatrial.clients.batch.launcher import BatchLauncher
 from seatrial.errors import Blocked, Unreachable
+from seatrial.launcher import Node
 from seatrial.records import SystemInfo
 from seatrial.systems import Finding
 from seatrial.text import listing, plural
@@ -27,6 +28,9 @@ class BatchSystem(Connection):
 
     def launcher(self) -> BatchLauncher:
         return BatchLauncher(self, self.jobs())
+
+    def nodes_in_scope(self) -> list[Node]:
+        return [node.for_launcher() for node in (*self.known_nodes(), *self.absent_nodes())]
 
     def preflight(self) -> SystemInfo:
         def reach() -> SystemInfo:
@@ -54,16 +58,18 @@ class BatchSystem(Connection):
             yield Finding(
                 "warning", f"{self.shell.name} has no `timeout`, so a hung command stays there", "Install coreutils."
             )
-        nodes = self.nodes()
+        nodes = self.known_nodes()
         usable = [node for node in nodes if node.usable]
-        if down := [node for node in nodes if node.condition == "down"]:
-            yield Finding("problem", listing(map(str, down)), f"Repair them, or list them in {self.name}.ignore_nodes.")
         if not usable:
-            yield Finding("problem", "no node takes our jobs", "Open a node, or name another queue in the profile.")
+            remedy = self.how_to_test(nodes) or "Open a node, or name another queue in the profile."
+            yield Finding("problem", "no node takes our jobs", remedy)
         elif all(node.busy for node in usable):
             yield Finding("warning", "every node is full, so jobs will wait", "Run later, or raise timeouts.pending.")
         else:
             yield Finding("ok", f"there is room on {sum(not n.busy for n in usable)} of {plural(len(nodes), 'node')}")
+        if bare := [node.name for node in self.nodes_without_their_gpus()]:
+            text = f"the profile sends GPU jobs to {listing(bare)}, where {self.scheduler.title} lists no GPU"
+            yield Finding("problem", text, "Check the scheduler's GPU configuration, and the nodes' drivers.")
         if gpus := sum(node.gpus for node in usable):
             free = sum(node.free_gpus for node in usable)
             remedy = "" if free else "Run later, or raise timeouts.gpu."

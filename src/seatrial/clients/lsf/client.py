@@ -78,7 +78,8 @@ class Lsf:
 
     def run_with_a_gpu(self, node: str) -> GpuView:
         """Run a job with one GPU on `node`, and return what it saw. The check must have reserved that GPU."""
-        outcome = self.jobs.run(JobSpec("canary", scenarios.read("lsf/gpu.sh"), node=node, gpus=1))
+        queue = next((host.queue for host in self.system.gpu_nodes() if host.name == node), None)
+        outcome = self.jobs.run(JobSpec("canary", scenarios.read("lsf/gpu.sh"), node=node, gpus=1, queue=queue))
         evidence.attach("what the job saw", outcome.stdout + outcome.stderr)
         granted = re.search(r"^granted: (.*)$", outcome.stdout, re.MULTILINE)
         visible = VisibleGpus.read(outcome.stdout, granted[1] if granted else None)

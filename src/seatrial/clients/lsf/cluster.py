@@ -1,16 +1,15 @@
 """What LSF says of its masters, hosts and queues, held against the profile."""
 
 from seatrial import evidence
-from seatrial.clients.batch import Node
+from seatrial.clients.batch import Node, health
+from seatrial.clients.batch.routes import short
 from seatrial.clients.lsf.messages import Identity
 from seatrial.clients.lsf.system import LsfSystem
 from seatrial.clients.lsf.tables import Queue
-from seatrial.errors import Blocked, NotApplicable
+from seatrial.errors import Blocked, NodesFailed, NotApplicable
 from seatrial.nodenames import same_host
-from seatrial.records import NodeResult, Standing
+from seatrial.records import Fault, NodeResult
 from seatrial.text import listing, plural
-
-_STANDINGS: dict[str, Standing] = {"up": "passed", "closed": "unproven", "down": "failed"}
 
 
 class Cluster:
@@ -50,38 +49,40 @@ class Cluster:
         return unready
 
     def hosts(self) -> list[Node]:
-        """Every host, each recorded as a row."""
+        """Every host in scope, each recorded as a row."""
         hosts = self._system.nodes()
-        for host in hosts:
-            evidence.node(NodeResult(host.name, _STANDINGS[host.condition], host.why))
-        if closed := [host for host in hosts if host.condition == "closed"]:
-            evidence.caveat(listing(map(str, closed), 4))
-        evidence.measure("hosts that take jobs", sum(host.usable for host in hosts), "hosts")
+        health.record(hosts)
         return hosts
+
+    def require_no_host_down(self) -> None:
+        """Raise `NodesFailed` if a host is unavailable or unreachable, or `Failed` if LSF lists none."""
+        health.require_none_down(self._system)
 
     def inventory_shortfalls(self) -> list[str]:
         """In words, each host or GPU that the profile expects and LSF does not list."""
-        section = self._section
-        expected = [name for name in dict.fromkeys([*section.hosts, *section.gpu_hosts]) if not section.ignores(name)]
-        if not expected:
+        return [f"{name} {lack}" for name, lack in self._lacking().items()]
+
+    def require_the_inventory(self) -> None:
+        """Raise `NodesFailed` if there are `inventory_shortfalls`."""
+        if lacking := self._lacking():
+            raise NodesFailed(listing(f"{name} {lack}" for name, lack in lacking.items()), nodes=lacking)
+
+    def _lacking(self) -> dict[str, str]:
+        system = self._system
+        if not system.declared:
             raise NotApplicable("the profile sets neither lsf.hosts nor lsf.gpu_hosts")
-        listed: dict[str, list[Node]] = {}
-        for node in self._system.nodes():
-            listed.setdefault(_short(node.name), []).append(node)
-        shortfalls = []
-        for name in expected:
-            host = next((node for node in listed.get(_short(name), []) if same_host(node.name, name)), None)
-            gpus = section.gpu_hosts.get(name, 0)
-            if host is None:
-                lack = "is not listed by bhosts"
-            else:
-                lack = f"has {plural(host.gpus, 'GPU')} instead of {gpus}" if host.gpus < gpus else ""
-            evidence.node(NodeResult(host.name if host else name, "failed" if lack else "passed", lack or "listed"))
-            if lack:
-                shortfalls.append(f"{name} {lack}")
-        if section.hosts and (extra := sorted(set(listed) - set(map(_short, expected)))):
+        lacking = {host.name: "is not listed by bhosts" for host in health.record(system.absent_nodes())}
+        expected = {short(name): gpus for name, gpus in self._section.gpu_hosts.items()}
+        hosts = system.known_nodes()
+        for host in hosts:
+            # LSF does not know the cards of a host that is down, which fails another check.
+            if host.gpus < (gpus := expected.get(short(host.name), 0)) and host.condition != "down":
+                lack = lacking[host.name] = f"has {plural(host.gpus, 'GPU')} instead of {gpus}"
+                evidence.node(NodeResult(host.name, "failed", lack, faults=[Fault(host.name, "count", lack)]))
+        declared = set(map(short, system.declared))
+        if self._section.hosts and (extra := [host.name for host in hosts if short(host.name) not in declared]):
             evidence.caveat(f"LSF lists hosts that the profile does not: {listing(extra)}")
-        return shortfalls
+        return lacking
 
     def unready_queues(self) -> list[Queue]:
         """Of the queues that the profile names or relies on, those that are not open and active."""
@@ -95,7 +96,3 @@ class Cluster:
         if not needed:
             raise Blocked("LSF names no default queue", hint="Set lsf.queue.")
         return unready
-
-
-def _short(host: str) -> str:
-    return host.lower().partition(".")[0]

@@ -29,6 +29,12 @@ _BROKEN = re.compile(
     r"|inactivated by the administrator|pre-exec command exited|no such user account|never satisfied"
     r"|System is unable"
 )
+_KEYS = {
+    r"reservation": "lsf.reservation, and that the reservation admits our user and has the host",
+    r"gpu": "lsf.gpu_request, gpu_submit_args and gpu_queue",
+    r"project": "lsf.project",
+    r"": "lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args",
+}
 _UNCONSIDERED = "New job is waiting for scheduling"
 
 
@@ -124,8 +130,11 @@ def submitted_id(text: str, status: int, said: str) -> str:
         raise NotAllowed(refusal, hint="Run when this user has fewer pending jobs.")
     if is_usage(text):
         complaint = next(line for line in text.split("\n") if is_usage(line))
-        raise DidNotStart(f"bsub refused the job: {complaint}", hint="Check lsf.submit_args and lsf.gpu_request.")
-    raise DidNotStart(refusal, hint="Check lsf.queue, lsf.project, lsf.time_limit and lsf.submit_args.")
+        raise NotAllowed(f"bsub refused the job: {complaint}", hint="Check lsf.submit_args and lsf.gpu_request.")
+    if status in (126, 127):
+        raise DidNotStart(refusal, hint="Check lsf.profile, and any wrapper around bsub.")
+    keys = next(keys for words, keys in _KEYS.items() if re.search(words, said, re.IGNORECASE))
+    raise NotAllowed(refusal, hint=f"Check {keys}.")
 
 
 def waiting_trouble(job: str, state: str, reasons: str, waited: str, *, briefly: bool = False) -> Trouble:

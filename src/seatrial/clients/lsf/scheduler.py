@@ -5,13 +5,22 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TypeVar
 
 from seatrial import naming, scenarios, waiting
-from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
+from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status, routes
 from seatrial.clients.batch.model import gpus_of
 from seatrial.clients.lsf import messages, tables
+from seatrial.clients.lsf.routes import (
+    Layout,
+    QueueDetails,
+    Reservation,
+    read_groups,
+    read_queues,
+    read_reservations,
+    route,
+)
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import Blocked, Failed, NotAllowed, Transient, Trouble, Unreachable
 from seatrial.nodenames import same_host
@@ -104,11 +113,33 @@ class LsfScheduler(Scheduler):
             declared = self._section.gpu_hosts.items()
             cards = {h.name: tables.Cards(n) for h in hosts for name, n in declared if same_host(name, h.name)}
         ours = self._our_gpus() if any(card.taken for card in cards.values()) else {}
+        if stuck := _stuck(hosts, cards):  # a job may have started between the two listings
+            stuck = {name: used for name, used in _stuck(self.hosts(), self.cards() or {}).items() if name in stuck}
         for at, host in enumerate(hosts):
             if card := cards.get(host.name):
-                free = card.total - max(0, card.taken - ours.get(host.name, 0))
-                hosts[at] = replace(host, gpus=card.total, free_gpus=free, queue=self._section.gpu_queue)
-        return hosts
+                host = replace(
+                    host, gpus=card.total, free_gpus=card.total - max(0, card.taken - ours.get(host.name, 0))
+                )
+                hosts[at] = routes.with_gpus_stuck(host, "LSF", stuck[host.name]) if host.name in stuck else host
+        names = [*self._section.hosts, *self._section.gpu_hosts]
+        return route(hosts, self._section, self._layout(), routes.Declared(self._run.profile, "lsf", names))
+
+    def queue_for(self, nodes: Sequence[Node]) -> str | None:
+        shared = (name for node in nodes for name in node.queues if all(name in each.queues for each in nodes))
+        return (
+            next(shared, None)
+            if len({node.queue for node in nodes}) > 1 and nodes[0].queues
+            else super().queue_for(nodes)
+        )
+
+    def how_to_reserve(self, nodes: Sequence[str], user: str) -> str:
+        names = " ".join(nodes)
+        return (
+            "LSF starts no job on a closed host, or in another's reservation. To test without letting users on, an "
+            f'administrator runs `brsvadd -N acceptance -unit host -n {len(nodes)} -m "{names}" -u {user} '
+            f"-b HH:MM -e HH:MM` and, once it is active, `badmin hopen {names}`. "
+            "Then run with `--set lsf.reservation=acceptance`."
+        )
 
     def ranks_script(self) -> str:
         return scenarios.read("lsf/ranks.sh")
@@ -117,6 +148,8 @@ class LsfScheduler(Scheduler):
         def has_blaunch() -> bool:
             return waiting.retrying(lambda: self.shell.run("command -v blaunch").ok, within=self._run.timeouts.retry)
 
+        if self._section.reservation and (problem := self._layout().problem):
+            raise NotAllowed(problem, hint="See `brsvs -l`.")
         if spec.size > 1 and not self._run.once("lsf-blaunch", has_blaunch):
             raise NotAllowed(
                 f"a job on several hosts needs blaunch, which is not on the PATH on {self.shell.name}",
@@ -126,14 +159,15 @@ class LsfScheduler(Scheduler):
     def submit_command(self, job: Job) -> Command:
         section, spec = self._section, job.spec
         queue = spec.queue or (section.gpu_queue if spec.gpus else None) or section.queue
-        options = {"-q": queue, "-P": section.project, "-m": " ".join(spec.named)}
+        options = {"-q": queue, "-P": section.project, "-U": section.reservation, "-m": " ".join(spec.named)}
         words = [word for option, value in options.items() if value for word in (option, value)]
         words += ["-J", job.name, "-W", str(job.minutes), "-o", job.stdout_path, "-e", job.stderr_path]
         gpu_request = [word.replace("{gpus}", str(spec.gpus)) for word in section.gpu_request]
         theirs = [*(gpu_request + section.gpu_submit_args if spec.gpus else ()), *section.submit_args, *spec.args]
         if spec.size > 1:
             words += ["-n", str(spec.size), "-R", "span[ptile=1]"]
-            theirs = _without(theirs, "-n", *(["-m"] if spec.nodes else []))
+            theirs = _without(theirs, "-n")
+        theirs = _without(theirs, *(option for option in ("-m", "-U") if options[option]))
         words += _without(theirs, *OUR_OPTIONS)
         # -t ends the job even if it never starts. It takes the login host's time of day, so it reaches a day at most.
         minutes = math.ceil(self._run.timeouts.lifetime / 60) + job.minutes + 3
@@ -209,6 +243,35 @@ class LsfScheduler(Scheduler):
             raise self._failure(result)
         raise Failed(f"{command} refused {job}: {result.said}")
 
+    def _layout(self) -> Layout:
+        """Read once, after the run's preflight. Until then every host is tried through the profile's queues."""
+        if not self._run.has_done("preflight-lsf"):
+            return Layout()
+        retry = self._run.timeouts.retry
+        stored = self._run.once("lsf-layout", lambda: asdict(waiting.retrying(self._read_layout, within=retry)))
+        queues = [QueueDetails(**row) for row in stored["queues"]]
+        return Layout(
+            queues, stored["groups"], [Reservation(**row) for row in stored["reservations"]], stored["problem"]
+        )
+
+    def _read_layout(self) -> Layout:
+        """volclava has no `brsvs`. Ours is asked for by name, since a listing may cut names short."""
+        name = self._section.reservation
+        asked = ['bqueues -l -u "$(id -un)"', "bmgroup -w -r", "brsvs -l", *([["brsvs", "-l", name]] if name else [])]
+        results = self.shell.run_all(asked)
+        for result in results:
+            if not result.ok and messages.is_passing(result.text):
+                raise self._failure(result)
+        queues, groups, others, *ours = results
+        found = [replace(each, name=name or "") for result in ours for each in read_reservations(result.stdout)]
+        problem = ""
+        if name and not found:
+            problem = f"lsf.reservation names {name}, and LSF lists no such reservation: {ours[0].said}"
+        elif name and not found[0].active:
+            problem = f"lsf.reservation names {name}, which is not active"
+        reservations = found + read_reservations(others.stdout)
+        return Layout(read_queues(queues.stdout), read_groups(groups.stdout), reservations, problem)
+
     def _kill(self, names: Sequence[str], *options: str) -> None:
         # Job 0 means every job that the options select, so the name must be one of ours and never a pattern.
         ours = [name for name in names if naming.read_name(name) and re.fullmatch(r"[a-z0-9-]+", name)]
@@ -268,6 +331,12 @@ class LsfScheduler(Scheduler):
 
 class _NoSuchOption(Failed):
     """This LSF lacks an option."""
+
+
+def _stuck(hosts: Sequence[Node], cards: Mapping[str, tables.Cards]) -> dict[str, int]:
+    """For each host with no job, the GPUs that LSF counts as used."""
+    used = {name: card.taken - card.unknown for name, card in cards.items()}
+    return {host.name: used[host.name] for host in hosts if host.idle and used.get(host.name)}
 
 
 def _without(arguments: Sequence[str], *options: str) -> list[str]:

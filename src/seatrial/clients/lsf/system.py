@@ -1,6 +1,6 @@
 """LSF as a whole."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from seatrial.clients.batch import BatchSystem
@@ -33,6 +33,10 @@ class LsfSystem(BatchSystem):
         super().__init__(run, section)
         self.scheduler = LsfScheduler(self.shell, run, section)
 
+    @property
+    def declared(self) -> Sequence[str]:
+        return [*self.section.hosts, *self.section.gpu_hosts]
+
     def identify(self) -> SystemInfo:
         identity = self.scheduler.identity()
         self.scheduler.queues()  # lsid answers even when mbatchd is dead
@@ -55,6 +59,8 @@ class LsfSystem(BatchSystem):
     def free_gpus(self) -> Mapping[str, int]:
         if self.gpu_nodes():
             return super().free_gpus()
+        if any(node.gpus for node in self.every_node()):
+            raise NotApplicable("no host in scope has GPUs")
         if self.section.gpu_hosts or self.section.gpu_queue:
             raise Failed(
                 "the profile declares GPUs, and LSF lists none",

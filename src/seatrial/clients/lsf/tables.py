@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from seatrial import naming
 from seatrial.clients.batch import Node, Phase, Status
@@ -31,6 +31,7 @@ _CLOSED = {
     "closed_EGO": "lent to EGO",
     "closed_RC": "given back to its provider",
 }
+_BY_DESIGN = ("closed_Wind", "closed_EGO", "closed_RC")
 _DOWN = {
     "unavail": "the host or its LIM is down",
     "unreach": "its sbatchd does not answer",
@@ -69,10 +70,11 @@ class Queue:
 
 @dataclass(frozen=True)
 class Cards:
-    """A host's GPUs, and how many of them jobs hold."""
+    """A host's GPUs, and how many of them jobs hold. Of the `taken` ones, LSF gives no figure for the `unknown`."""
 
     total: int = 0
     taken: int = 0
+    unknown: int = field(default=0, compare=False)
 
 
 def jobs(text: str) -> list[Status]:
@@ -111,7 +113,7 @@ def gpus(text: str) -> dict[str, Cards]:
             raise ForeignTable("bhosts -gpu", "a row does not fit the header", line)
         if words[0] != "-":
             cards = found.get(host, Cards())
-            found[host] = Cards(cards.total + 1, cards.taken + (held != "0"))
+            found[host] = Cards(cards.total + 1, cards.taken + (held != "0"), cards.unknown + (held == "-"))
     return found
 
 
@@ -144,10 +146,10 @@ def _host(row: dict[str, str]) -> Node:
     if state not in ("ok", *_FULL, *_CLOSED):
         return Node(name, state, "down", _DOWN.get(state, "a state that seatrial does not know"))
     if slots == "0":
-        return Node(name, state, "closed", "it has no job slots")
+        return Node(name, state, "closed", "it has no job slots", cause="reserved")
     if state in _CLOSED and not (state == "closed" and full):
-        return Node(name, state, "closed", _CLOSED[state])
-    return Node(name, state, "up", busy=state != "ok")
+        return Node(name, state, "closed", _CLOSED[state], cause="reserved" if state in _BY_DESIGN else "closed")
+    return Node(name, state, "up", busy=state != "ok", slots=int(slots) if slots.isdecimal() else 0, idle=used == "0")
 
 
 def _rows(command: str, text: str, *needed: str) -> Iterator[dict[str, str]]:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from seatrial import evidence, scenarios
 from seatrial.clients.batch import Heartbeat, Job, JobSpec, Outcome, Reach, Status, reach_each_node
+from seatrial.clients.batch import health as listed
 from seatrial.clients.batch.model import UNLISTED
 from seatrial.clients.slurm import health, overlap, resources, scatter
 from seatrial.clients.slurm.parsing import Controller
@@ -50,10 +51,13 @@ class Slurm:
         """In words, each node that is down, drained or silent. Every node gets a row in the report."""
         return health.broken_nodes(self.system.nodes())
 
+    def require_no_node_down(self) -> None:
+        """Raise `NodesFailed` if a node is down, drained or silent, or `Failed` if Slurm lists none."""
+        listed.require_none_down(self.system)
+
     def missing_nodes(self) -> list[str]:
-        """Those of the profile that Slurm does not list."""
-        listed = {node.name for node in self.system.known_nodes()}
-        return [name for name in self.section.nodes if name not in listed and not self.section.ignores(name)]
+        """Those of the profile that Slurm does not list. Each gets a row in the report."""
+        return [node.name for node in listed.record(self.system.absent_nodes())]
 
     def submit(self, purpose: str, script: str = ":", *args: str) -> Job:
         """Submit a shell script, and return without waiting for it.

@@ -1,18 +1,19 @@
 """The cluster as Slurm describes it: controllers, configuration, partitions and nodes."""
 
 import functools
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import TypeVar
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
 
 from seatrial import naming, waiting
-from seatrial.clients.batch import Node, Status
+from seatrial.clients.batch import Node, Status, routes
 from seatrial.clients.batch.model import gpus_of
-from seatrial.clients.shell import NoAnswer, Shell
+from seatrial.clients.shell import Command, NoAnswer, Result, Shell
 from seatrial.clients.slurm import commands, parsing
-from seatrial.clients.slurm.parsing import Controller, NodeRow, Partition
-from seatrial.clients.slurm.states import describe_node_state
+from seatrial.clients.slurm.parsing import Controller, NodeRow, Partition, Reservation
+from seatrial.clients.slurm.routes import Layout, Routes
 from seatrial.errors import Transient
 from seatrial.profile.slurm import SlurmSection
 from seatrial.run import Run
@@ -21,7 +22,12 @@ from seatrial.text import listing
 T = TypeVar("T")
 
 OUR_JOBS = ("squeue", "--me", "--all", "--noheader")
-_TELLING = ("ClusterName", "SLURM_VERSION", "SelectType", "SchedulerType", "PreemptMode", "MinJobAge", "MaxMemPerCPU")
+_TELLING = (
+    *("ClusterName", "SLURM_VERSION", "SelectType", "SchedulerType"),
+    *("PreemptMode", "PreemptType", "MinJobAge", "MaxMemPerCPU"),
+)
+_PARTITIONS = ("scontrol", "--all", "--oneliner", "show", "partition")
+_LAYOUT: tuple[Command, ...] = (_PARTITIONS, ("scontrol", "--oneliner", "show", "reservation"), ("id", "-Gn"))
 
 
 class Cluster:
@@ -59,21 +65,31 @@ class Cluster:
         return {key: every[key] for key in _TELLING if key in every}
 
     def read_partitions(self) -> list[Partition]:
-        return parsing.partitions(commands.ask(self._shell, ["scontrol", "--all", "--oneliner", "show", "partition"]))
+        return parsing.partitions(commands.ask(self._shell, _PARTITIONS))
 
     def read_nodes(self, name: str | None = None) -> list[NodeRow]:
         return parsing.nodes(commands.ask(self._shell, self._sinfo(name)))
 
     def nodes(self) -> list[Node]:
         """Every node, with the partition that reaches it. The GPUs that this run holds count as free."""
-        listed, ours = map(commands.answer, self._shell.run_all([self._sinfo(), [*OUR_JOBS, parsing.NAME_COLUMNS]]))
+        with_layout = () if self._run.has_done("slurm-layout") else _LAYOUT
+        listed, ours, *rest = self._shell.run_all([self._sinfo(), [*OUR_JOBS, parsing.NAME_COLUMNS], *with_layout])
+        rows = parsing.nodes(commands.answer(listed))
+        if rest:
+            layout = _layout(rest)
+            self._run.once("slurm-layout", lambda: layout)
         held: Counter[str] = Counter()
-        for job in parsing.named_jobs(ours):
+        for job in parsing.named_jobs(commands.answer(ours)):
             if self._is_of_this_run(job) and job.state in ("RUNNING", "SUSPENDED"):
                 held.update(dict.fromkeys(job.nodes, gpus_of(job.name)))
-        rows = parsing.nodes(listed)
-        for_gpus = self._choose_for_gpus(rows)
-        return [self._node(row, for_gpus, held[row.name]) for row in rows]
+        nodes = self._routes.nodes(rows)
+        stuck = self._with_gpus_stuck([row for row, node in zip(rows, nodes, strict=True) if node.usable])
+        return [
+            routes.with_gpus_stuck(node, "Slurm", row.gpus - row.free_gpus)
+            if row.name in stuck
+            else replace(node, free_gpus=min(row.gpus, held[row.name] + (0 if row.full else row.free_gpus)))
+            for row, node in zip(rows, nodes, strict=True)
+        ]
 
     def others_are_waiting(self) -> bool:
         """Whether any pending job may be ahead of ours. It lists the whole queue, so ask only when about to give up."""
@@ -85,9 +101,14 @@ class Cluster:
         return self._once("configuration", self.read_configuration)
 
     @functools.cached_property
+    def layout(self) -> Layout:
+        stored = self._once("layout", lambda: _layout(self._shell.run_all(_LAYOUT)))
+        partitions = [Partition(**row) for row in stored["partitions"]]
+        return Layout(partitions, [Reservation(**row) for row in stored["reservations"]], stored["groups"])
+
+    @functools.cached_property
     def partitions(self) -> dict[str, Partition]:
-        rows = self._once("partitions", lambda: [asdict(partition) for partition in self.read_partitions()])
-        return {row["name"]: Partition(**row) for row in rows}
+        return {partition.name: partition for partition in self.layout.partitions}
 
     @property
     def home_partition(self) -> str | None:
@@ -96,7 +117,7 @@ class Cluster:
 
     @functools.cached_property
     def gpu_partition(self) -> str | None:
-        return self._section.gpu_partition or self._once("gpus", lambda: self._choose_for_gpus(self.read_nodes()))
+        return self._section.gpu_partition or self._once("gpus", lambda: self._choose_for_gpus(self.nodes()))
 
     def gpu_type_for(self, node: str | None) -> str | None:
         """The profile's type, unless the job is for a node that has only others."""
@@ -120,41 +141,48 @@ class Cluster:
         return self._run.once(f"slurm-{key}", lambda: waiting.retrying(ask, within=self._run.timeouts.retry))
 
     def _sinfo(self, name: str | None = None) -> list[str]:
-        hidden = any(self._setting(partition, "Hidden") == "YES" for partition in self.wanted_partitions)
-        options = [*(["--all"] if hidden else []), *([f"--nodes={name}"] if name else [])]
-        return ["sinfo", "--Node", "--noheader", *options, parsing.NODE_COLUMNS]
+        return ["sinfo", "--Node", "--noheader", "--all", *([f"--nodes={name}"] if name else []), parsing.NODE_COLUMNS]
 
-    def _setting(self, partition: str, key: str) -> str:
-        return self.partitions[partition].settings.get(key, "") if partition in self.partitions else ""
+    @functools.cached_property
+    def _routes(self) -> Routes:
+        def tiers_preempt() -> bool:
+            return self.configuration.get("PreemptType") == "preempt/partition_prio"
 
-    def _choose_for_gpus(self, rows: Sequence[NodeRow]) -> str | None:
+        declared = routes.Declared(self._run.profile, "slurm", self._section.nodes)
+        return Routes(self._section, self.layout, self.wanted_partitions, declared, self._refusals, tiers_preempt)
+
+    def _refusals(self, partitions: Collection[str]) -> dict[str, str]:
+        """Only Slurm knows our default account and QOS, and their parents. `--test-only` submits nothing."""
+        section, names = self._section, sorted(partitions)
+        who = [f"--{key}={value}" for key, value in (("account", section.account), ("qos", section.qos)) if value]
+        test = ["sbatch", *section.submit_args, *who, "--test-only", "--time=1", "--wrap=true"]
+
+        def ask() -> dict[str, str]:
+            results = self._shell.run_all([[*test, f"--partition={name}"] for name in names])
+            refused = re.compile("invalid (account|qos)|(account|qos) not permitted", re.IGNORECASE)
+            return {name: r.said for name, r in zip(names, results, strict=True) if refused.search(r.stderr)}
+
+        return self._once("refusals", ask)
+
+    def _with_gpus_stuck(self, rows: Sequence[NodeRow]) -> set[str]:
+        """A node is also idle while its jobs are suspended, and those keep their GPUs and their memory."""
+        idle = (row for row in rows if re.fullmatch("(idle|planned|reserved|maint)[$-]?", row.state))
+        names = {row.name for row in idle if row.free_gpus < row.gpus and row.free_memory == row.memory}
+        if names:
+            command = ["squeue", "--all", "--noheader", f"--nodelist={','.join(sorted(names))}", parsing.NAME_COLUMNS]
+            names -= {node for job in parsing.named_jobs(commands.ask(self._shell, command)) for node in job.nodes}
+        return names
+
+    def _choose_for_gpus(self, nodes: Sequence[Node]) -> str | None:
         """A partition that the profile names if one has GPUs; else the one least likely to refuse us or preempt."""
-        if self._section.gpu_partition:
-            return self._section.gpu_partition
-        having = {name for row in rows if row.gpus for name in row.partitions}
-
-        def rank(name: str) -> tuple[bool, bool, int, str]:
-            closed, restricted = self._setting(name, "State") != "UP", self._setting(name, "AllowAccounts") != "ALL"
-            return closed, restricted, int(self._setting(name, "PriorityTier") or 0), name
-
-        return next((name for name in self.wanted_partitions if name in having), min(having, key=rank, default=None))
-
-    def _node(self, row: NodeRow, for_gpus: str | None, ours: int) -> Node:
-        ways = [*([for_gpus] if row.gpus and for_gpus else []), *self.wanted_partitions]
-        ways = [name for name in ways if name in row.partitions]
-        open_ways = [name for name in ways if self._setting(name, "State") == "UP"]
-        way = next(iter(open_ways), None)
-        reason = row.reason
-        if not (row.unusable or way):
-            reason = f"partition {ways[0]} is not up" if ways else "slurm.partitions names none of its partitions"
-        return Node(
-            name=row.name,
-            state=describe_node_state(row.state),
-            condition="down" if row.broken else "closed" if row.unusable or not way else "up",
-            reason=reason,
-            busy=row.full,
-            gpus=row.gpus,
-            free_gpus=min(row.gpus, ours + (0 if row.full else row.free_gpus)),
-            queue=way,
-            queues=open_ways,
+        having = {name for node in nodes if node.gpus for name in node.queues}
+        others = sorted((each for each in self.partitions.values() if each.name in having), key=Partition.rank)
+        return next(
+            (name for name in (*self.wanted_partitions, *(each.name for each in others)) if name in having), None
         )
+
+
+def _layout(answers: Sequence[Result]) -> dict[str, Any]:
+    partitions, reservations, groups = answers
+    found = parsing.partitions(commands.answer(partitions)), parsing.reservations(commands.answer(reservations))
+    return asdict(Layout(*found, groups.stdout.split()))

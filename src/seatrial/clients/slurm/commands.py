@@ -15,6 +15,15 @@ _SILENT = (
 )
 _UNCONFIGURED = r"configuration file|could not establish a configuration source|s_p_parse_file|incompatible version"
 _NOT_ALLOWED = r"permission denied|not permitted|invalid user id|violates accounting/qos policy|submit\w*limit"
+_KEYS = {
+    r"reservation": "slurm.reservation, and that the reservation admits our user and has the node",
+    r"limit|policy": "this user's limits, and slurm.account, qos, time_limit and gpu_submit_args",
+    r"account": "slurm.account",
+    r"qos": "slurm.qos",
+    r"gres|gpu|node configuration": "slurm.gpu_type, gpu_submit_args and submit_args",
+    r"partition": "slurm.partition, gpu_partition and partitions",
+    r"": "slurm.submit_args, account, qos, partition and gpu_type",
+}
 
 
 class Denied(NotAllowed):
@@ -30,6 +39,11 @@ def answer(result: Result) -> str:
     if not result.ok:
         raise trouble(result)
     return result.stdout
+
+
+def keys_for(refusal: str) -> str:
+    """The hint for a job that the site has refused in these words."""
+    return next(f"Check {keys}." for words, keys in _KEYS.items() if re.search(words, refusal, re.IGNORECASE))
 
 
 def trouble(result: Result, doing: str = "") -> Trouble:

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from seatrial import evidence
-from seatrial.clients.batch import Node
+from seatrial.clients.batch import Node, health
 from seatrial.clients.slurm.cluster import Cluster
-from seatrial.records import NodeResult
 from seatrial.text import listing
 
 
@@ -25,6 +23,4 @@ def partition_problems(cluster: Cluster) -> list[str]:
 
 def broken_nodes(nodes: Sequence[Node]) -> list[str]:
     """Record a row for each node, and describe those that are down, drained or silent."""
-    for node in nodes:
-        evidence.node(NodeResult(node.name, "failed" if node.condition == "down" else "passed", node.why))
-    return [str(node) for node in nodes if node.condition == "down"]
+    return list(map(str, health.record(list(nodes))))

@@ -94,7 +94,7 @@ def _wait_for_room(jobs: SlurmJobs, name: str | None) -> NodeRow:
         return 2 * math.ceil(jobs.site.array_cpus / threads) * threads
 
     def roomiest() -> NodeRow:
-        rows = [row for row in cluster.read_nodes(name) if row.name in usable and not row.unusable]
+        rows = [row for row in cluster.read_nodes(name) if row.name in usable and not row.broken]
         rows = [row for row in rows if row.cpus >= wanted(row)]
         if not rows:
             raise Blocked(f"{name or 'every node'} is out of use, or has too few CPUs for two tasks")

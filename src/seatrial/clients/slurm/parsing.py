@@ -124,6 +124,37 @@ class Partition:
     def max_minutes(self) -> int | None:
         return minutes(self.settings.get("MaxTime", "UNLIMITED"))
 
+    @property
+    def tier(self) -> int:
+        return int(self.settings.get("PriorityTier") or 0)
+
+    @property
+    def restricted(self) -> bool:
+        """Whether it admits only some accounts or QOS."""
+        lists = ("AllowAccounts", "AllowQos", "DenyAccounts", "DenyQos")
+        return any(self.settings.get(key, "ALL") != "ALL" for key in lists)
+
+    @property
+    def can_be_preempted(self) -> bool:
+        return self.settings.get("PreemptMode", "OFF") not in ("OFF", "GANG")
+
+    def rank(self) -> tuple[bool, bool, bool, int, str]:
+        """A sort key that puts first the partition least likely to refuse a small job, or to put it before others."""
+        wants_more_nodes = self.settings.get("MinNodes", "0") not in ("0", "1")
+        return wants_more_nodes, self.restricted, self.settings.get("Hidden") == "YES", self.tier, self.name
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """A reservation. It has `whole_nodes` unless it holds only some of their cores."""
+
+    name: str
+    nodes: list[str]
+    active: bool
+    maintenance: bool
+    whole_nodes: bool
+    window: str
+
 
 @dataclass(frozen=True)
 class Controller:
@@ -210,6 +241,24 @@ def partitions(text: str) -> list[Partition]:
     lines = (line for line in text.split("\n") if line.startswith("PartitionName="))
     every = (dict(re.findall(r"(?:^| )([A-Za-z]+)=(\S*)", line)) for line in lines)
     return [Partition(settings["PartitionName"], settings) for settings in every]
+
+
+def reservations(text: str) -> list[Reservation]:
+    """Read `scontrol --oneliner show reservation`."""
+    found = []
+    for name, rest in re.findall(r"^ReservationName=(.*?) (StartTime=.*)", text, re.MULTILINE):
+        settings = dict(reversed(re.findall(r"(?:^| )([A-Za-z]+)=(\S*)", rest)))
+        found.append(
+            Reservation(
+                name,
+                list(_names(settings.get("Nodes", ""))),
+                active=settings.get("State") == "ACTIVE",
+                maintenance="MAINT" in settings.get("Flags", "").split(","),
+                whole_nodes="CoreIDs" not in settings,
+                window=f"{settings['StartTime']} to {settings.get('EndTime')}",
+            )
+        )
+    return found
 
 
 def configuration(text: str) -> dict[str, str]:

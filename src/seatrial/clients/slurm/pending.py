@@ -1,12 +1,13 @@
 """Tells a job that waits its turn from one that nothing will ever start."""
 
+import re
 from collections.abc import Sequence
 
 from seatrial.clients.batch import Job, Node
-from seatrial.errors import Busy, DidNotStart, Trouble
+from seatrial.errors import Busy, DidNotStart, NotAllowed, Trouble
 from seatrial.text import listing
 
-_HOPELESS = {
+_REFUSED = {
     "PartitionDown": "Bring the partition up, or name another in the profile.",
     "PartitionInactive": "Bring the partition up, or name another in the profile.",
     "PartitionTimeLimit": "Lower slurm.time_limit.",
@@ -15,8 +16,12 @@ _HOPELESS = {
     "BadConstraints": "No node has what slurm.submit_args asks for.",
     "InvalidAccount": "Check slurm.account.",
     "InvalidQOS": "Check slurm.qos.",
-    "DependencyNeverSatisfied": "",
+    "AccountNotAllowed": "Check slurm.account.",
+    "QOSNotAllowed": "Check slurm.qos.",
+    "Reservation": "Check slurm.reservation, and that the reservation is active and has room.",
 }
+# Limits on one job, user or account. Those named `Grp` are shared, so other people's work may have reached them.
+_LIMIT = re.compile(r"(Assoc|QOS)(Max|Min)|Max\w+Per")
 
 
 def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> Trouble:
@@ -27,8 +32,12 @@ def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> T
     """
     reason = job.status.reason
     told = f"{job} did not start within {waited}: it is {job.status}"
-    if reason in _HOPELESS:
-        return DidNotStart(told, hint=_HOPELESS[reason])
+    if reason in _REFUSED:
+        return NotAllowed(told, hint=_REFUSED[reason])
+    if _LIMIT.match(reason):
+        return NotAllowed(told, hint="Check this user's limits, and slurm.account, qos and time_limit.")
+    if reason == "DependencyNeverSatisfied":
+        return DidNotStart(told)
     if job.status.phase == "held":
         return DidNotStart(told, hint="A submit plugin, an operator or a failed launch holds it; see slurmctld's log.")
     down = [node for node in nodes if node.condition == "down"]
@@ -40,4 +49,4 @@ def explain(job: Job, nodes: Sequence[Node], waited: str, *, crowded: bool) -> T
             f"{told}, and Slurm gives no reason, with nothing running on {listing(idle, 4)}",
             hint="Is the scheduler running? `sdiag` shows its cycles.",
         )
-    return Busy(told, hint="It waits behind other work or a limit. Run later, or raise timeouts.pending.")
+    return Busy(told, hint="It waits behind other work or a shared limit. Run later, or raise timeouts.pending.")

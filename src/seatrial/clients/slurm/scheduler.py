@@ -1,7 +1,10 @@
 """Slurm's commands for jobs."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from seatrial import scenarios
 from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
@@ -21,11 +24,14 @@ class SlurmScheduler(Scheduler):
     programs = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
     node_variable = "SLURMD_NODENAME"
 
-    def __init__(self, shell: Shell, cluster: Cluster, section: SlurmSection, lifetime: float) -> None:
+    def __init__(
+        self, shell: Shell, cluster: Cluster, section: SlurmSection, lifetime: float, confined: bool = False
+    ) -> None:
         super().__init__(shell)
         self.cluster = cluster
         self.section = section
         self._lifetime = lifetime
+        self._confined = confined
 
     def partition_for(self, spec: JobSpec) -> str | None:
         return spec.queue or (self.cluster.gpu_partition if spec.gpus else None) or self.cluster.home_partition
@@ -36,7 +42,7 @@ class SlurmScheduler(Scheduler):
         if shared := [name for name in nodes[0].queues if all(name in node.queues for node in nodes)]:
             return shared[0]
         raise NotAllowed(
-            f"no open partition of the profile's has all of {listing(node.name for node in nodes)}",
+            f"no open partition that we may use has all of {listing(node.name for node in nodes)}",
             hint="Add one that does to slurm.partitions.",
         )
 
@@ -44,7 +50,9 @@ class SlurmScheduler(Scheduler):
         return scenarios.read("slurm/ranks.sh")
 
     def require_possible(self, spec: JobSpec) -> None:
-        """Slurm would accept a job for a stopped partition, and the check would wait for it in vain."""
+        """Slurm would accept a job for a stopped partition or a later reservation, and we would wait in vain."""
+        if problem := self.cluster.layout.reservation_problem(self.section.reservation):
+            raise NotAllowed(problem, hint="See `scontrol show reservation`.")
         partition = self.cluster.partitions.get(self.partition_for(spec) or "")
         if partition and partition.state != "UP":
             raise NotAllowed(f"partition {partition.name} is {partition.state}", hint="Bring it up, or name another.")
@@ -58,6 +66,8 @@ class SlurmScheduler(Scheduler):
             "partition": partition if spec.queue or spec.gpus else section.partition,  # else the site may route it
             "account": section.account,
             "qos": section.qos,
+            "reservation": section.reservation,
+            "nodes": int(bool(spec.node) and self._confined),  # or submit_args could add a node that was not named
             "nodelist": ",".join(spec.named),
             "gres": spec.gpus and self._gres(spec),
         }
@@ -86,9 +96,10 @@ class SlurmScheduler(Scheduler):
         if result.ok:
             raise Transient(f"sbatch gave no job id for {job}: {result.said}")
         trouble = commands.trouble(result, f"sbatch did not accept {job}")
-        if type(trouble) is Failed:
-            hint = "Check partition, account, qos, gpu_type and submit_args in the profile's slurm section."
-            raise DidNotStart(trouble.reason, hint=hint)
+        if type(trouble) is Failed and re.search("I/O error|No space left", result.stderr):
+            raise DidNotStart(trouble.reason, hint="Look at slurmctld's log, and at its StateSaveLocation.")
+        if type(trouble) is Failed or isinstance(trouble, NotAllowed):
+            raise commands.Denied(trouble.reason, hint=commands.keys_for(result.said))
         raise trouble
 
     def rows(self, jobs: Sequence[Job]) -> list[JobRow]:
@@ -120,7 +131,7 @@ class SlurmScheduler(Scheduler):
                 raise trouble
 
     def why_waiting(self, jobs: Sequence[Job], waited: str) -> list[Trouble]:
-        nodes = self.nodes()
+        nodes = [node for node in self.nodes() if node.in_scope]
         crowded = not all(job.status.reason for job in jobs) and self.cluster.others_are_waiting()
 
         def candidates(job: Job) -> list[Node]:
@@ -146,6 +157,16 @@ class SlurmScheduler(Scheduler):
 
     def nodes(self) -> list[Node]:
         return self.cluster.nodes()
+
+    def how_to_reserve(self, nodes: Sequence[str], user: str) -> str:
+        names = NodeSet.fromlist(nodes, resolver=RESOLVER_NOGROUP)
+        return (
+            "Slurm starts no job on a drained node, in a partition that is not up, or in another's reservation. "
+            "To test without letting users on, an administrator runs `scontrol create reservation "
+            f"ReservationName=acceptance Nodes={names} Users={user} StartTime=now Duration=120 Flags=MAINT,IGNORE_JOBS`"
+            f" and then opens what is closed, as with `scontrol update NodeName={names} State=RESUME`. "
+            "Then run with `--set slurm.reservation=acceptance`."
+        )
 
     def _gres(self, spec: JobSpec) -> str:
         """Named nodes that have no type in common are asked for cards of any type."""

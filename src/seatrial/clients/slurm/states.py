@@ -35,6 +35,15 @@ def node_condition(state: str) -> Literal["working", "set aside", "broken"]:
     return "set aside" if words & _SET_ASIDE or marks & set("$@^") else "working"
 
 
+def is_in_maintenance(state: str) -> bool:
+    return "maint" in state or "$" in state
+
+
+def is_only_reserved(state: str) -> bool:
+    """Whether a job in the right reservation could run on a node that is set aside."""
+    return node_condition(re.sub("reserved|maint", "idle", state).replace("$", "")) == "working"
+
+
 def describe_node_state(state: str) -> str:
     """The state with its mark spelled out: `idle*` is easily read as healthy."""
     return f"{state.replace('*', '')} and not responding" if "*" in state else state

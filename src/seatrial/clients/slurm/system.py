@@ -1,7 +1,7 @@
 """Slurm as a whole."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seatrial.clients.batch import BatchSystem, Job, JobSpec
@@ -9,7 +9,7 @@ from seatrial.clients.slurm import commands, health
 from seatrial.clients.slurm.cluster import Cluster
 from seatrial.clients.slurm.jobs import SlurmJobs
 from seatrial.clients.slurm.scheduler import SlurmScheduler
-from seatrial.errors import Failed, NotApplicable
+from seatrial.errors import Failed, NodesFailed, NotApplicable, Unreachable
 from seatrial.profile.slurm import SlurmSection
 from seatrial.records import SystemInfo
 from seatrial.run import Run
@@ -33,13 +33,21 @@ class SlurmSystem(BatchSystem):
     def __init__(self, run: Run, section: SlurmSection) -> None:
         super().__init__(run, section)
         self.cluster = Cluster(run, self.shell, section)
-        self.scheduler = SlurmScheduler(self.shell, self.cluster, section, run.timeouts.lifetime)
+        confined = bool(run.profile.only_nodes)
+        self.scheduler = SlurmScheduler(self.shell, self.cluster, section, run.timeouts.lifetime, confined)
+
+    @property
+    def declared(self) -> Sequence[str]:
+        return self.section.nodes
 
     def jobs(self) -> SlurmJobs:
         return SlurmJobs(self)
 
     def require_gpus(self, per_node: int) -> None:
         """Raise `NotApplicable` unless some node has that many GPUs, busy or not."""
+        if bare := [node.name for node in self.nodes_without_their_gpus()]:
+            reason = f"Slurm lists no GPU in {self.section.gpu_partition}, the profile's gpu_partition"
+            raise NodesFailed(reason, nodes=bare, hint="Check Gres in slurm.conf, gres.conf and the nodes' drivers.")
         if all(node.gpus < per_node for node in self.known_nodes()):
             raise NotApplicable(f"Slurm lists no node with {plural(per_node, 'GPU')}")
 
@@ -63,7 +71,8 @@ class SlurmSystem(BatchSystem):
         for problem in health.partition_problems(self.cluster):
             yield Finding("problem", problem, "Bring it up, or correct slurm.partition and slurm.partitions.")
         yield from super().examine()
-        yield self._rehearse(JobSpec("a job"))
+        if any(node.usable for node in self.known_nodes()):
+            yield self._rehearse(JobSpec("a job"))
         if any(node.usable for node in self.gpu_nodes()):
             yield self._rehearse(JobSpec("a GPU job", gpus=1))
         if self.cluster.configuration.get("PreemptMode", "OFF") != "OFF":
@@ -88,11 +97,13 @@ class SlurmSystem(BatchSystem):
 
     def _rehearse(self, spec: JobSpec) -> Finding:
         """Have Slurm judge a submission without making it."""
-        command = self.scheduler.submit_command(Job(spec, "seatrial-doctor", "seatrial-doctor", 1, (0, 0)))
+        job = Job(self.confined(spec), "seatrial-doctor", "seatrial-doctor", 1, (0, 0))
+        command = self.scheduler.submit_command(job)
         result = self.retrying(lambda: self.shell.run([*command, "--test-only", "--wrap=true"]))
         if result.ok:
             return Finding("ok", f"Slurm would accept {spec.purpose}")
-        remedy = commands.trouble(result).hint or "Check partition, account, qos, gpu_type and submit_args."
+        trouble = commands.trouble(result)
+        remedy = trouble.hint if isinstance(trouble, Unreachable) else commands.keys_for(result.said)
         return Finding("problem", f"Slurm would refuse {spec.purpose}: {result.said}", remedy)
 
 

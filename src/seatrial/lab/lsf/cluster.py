@@ -59,12 +59,27 @@ class Job:
                 os.killpg(self.pid, number)
 
 
+@dataclass(frozen=True)
+class Reservation:
+    """An advance reservation of whole hosts."""
+
+    user: str
+    hosts: list[str]
+    begin: float
+    window: str
+
+    @property
+    def active(self) -> bool:
+        return self.begin <= time.time()
+
+
 class Cluster:
     def __init__(self, spool: Path, gpu_programs: str) -> None:
         self.changed = threading.Condition()
         self.jobs: list[Job] = []
         """In the order in which they are considered."""
         self.last_id = 100
+        self.reservations: dict[str, Reservation] = {}
         self.spool = spool
         self._gpu_programs = gpu_programs
         spool.mkdir(exist_ok=True)
@@ -89,6 +104,8 @@ class Cluster:
         return [job for job in self.jobs if host in job.cards and not job.ended]
 
     def free_cards(self, host: str) -> list[int]:
+        if host == HOSTS[-1] and is_broken("lsf-gpus-stuck"):
+            return []
         taken = {card for job in self.on(host) for card in job.cards[host]}
         return [card for card in range(PER_NODE) if card not in taken]
 
@@ -134,6 +151,9 @@ class Cluster:
                 self._start(job, sorted(fit, key=lambda host: len(self.on(host)))[:size])
 
     def _obstacle(self, job: Job, host: str) -> str:
+        holder = next((name for name, each in self.reservations.items() if each.active and host in each.hosts), None)
+        if holder != job.options.get("-U"):
+            return "Not enough job slot(s) while advance reservation is active"
         no_cards = "Job's requirements for reserving resource (ngpus_physical) not satisfied"
         return {
             "unavail": "Load information unavailable",

@@ -1,4 +1,4 @@
-"""The stand-in's commands, with volclava's words, streams and exit statuses, and IBM's `-gpu`."""
+"""The stand-in's commands, with volclava's words, streams and exit statuses, and IBM's `-gpu` and `-U`."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from seatrial.lab.home import is_broken
 from seatrial.lab.lsf import listings
-from seatrial.lab.lsf.cluster import DEFAULT_QUEUE, MASTERS, NAME, QUEUES, Cluster, Job
+from seatrial.lab.lsf.cluster import DEFAULT_QUEUE, MASTERS, NAME, QUEUES, Cluster, Job, Reservation
 
 Reply = tuple[int, str, str]
 LIM_COMMANDS = ("lsid", "lsload", "bhist")  # those that work without mbatchd
@@ -61,12 +61,32 @@ def _bhosts(cluster: Cluster, call: Call) -> Reply:
 
 
 def _bqueues(cluster: Cluster, call: Call) -> Reply:
-    call.parse("-w")
-    return 0, listings.queues(cluster), ""
+    return 0, (listings.queue_details if "-l" in call.parse("-w -l", "-u")[0] else listings.queues)(cluster), ""
+
+
+def _brsvadd(cluster: Cluster, call: Call) -> Reply:
+    options, _ = call.parse("", "-N -unit -n -m -u -b -e")
+    begin, end = _next(options["-b"]), _next(options["-e"])
+    window = f"{options['-b']}-{options['-e']}"
+    cluster.reservations[options["-N"]] = Reservation(
+        options["-u"], options["-m"].split(), begin * (begin < end), window
+    )
+    return 0, f"Reservation {options['-N']} is created\n", ""
+
+
+def _brsvdel(cluster: Cluster, call: Call) -> Reply:
+    cluster.reservations.pop(call.argv[-1], None)
+    return 0, f"Reservation {call.argv[-1]} is being deleted\n", ""
+
+
+def _brsvs(cluster: Cluster, call: Call) -> Reply:
+    names = call.parse("-l")[1]
+    found = {name: each for name, each in cluster.reservations.items() if name in names or not names}
+    return (0, listings.reservations(found), "") if found else (0, "", "No reservation found\n")
 
 
 def _bsub(cluster: Cluster, call: Call) -> Reply:
-    options, words = call.parse("-H", "-q -J -m -o -e -W -P -b -t -gpu -n -R")
+    options, words = call.parse("-H", "-q -J -m -o -e -W -P -b -t -gpu -n -R -U")
     script = " ".join(words).encode() or call.script
     queue = options.get("-q") or call.env.get("LSB_DEFAULTQUEUE")
     gpus = re.search(r"\bnum=(\d+)", options.get("-gpu", ""))
@@ -76,6 +96,8 @@ def _bsub(cluster: Cluster, call: Call) -> Reply:
         raise Refused(f"{queue}: No such queue")
     for host in set(options.get("-m", "").split()) - set(cluster.hosts()):
         raise Refused(f"{host}: Bad host name, host group name or cluster name")
+    if (name := options.get("-U")) and getattr(cluster.reservations.get(name), "user", None) != listings.USER:
+        raise Refused(f"Reservation {name} cannot be used")
     if not options.get("-W", "1").isdecimal():
         raise Refused(f"{options['-W']}: Bad RUNLIMIT specification")
     if ("-n" in options or "-R" in options) and options.get("-R") != "span[ptile=1]":
@@ -206,6 +228,9 @@ COMMANDS: dict[str, Callable[[Cluster, Call], Reply]] = {
     "bparams": lambda *_: (0, f"Default Queues:  {DEFAULT_QUEUE}\nJob Dispatch Interval:  1 seconds\n", ""),
     "bhosts": _bhosts,
     "bqueues": _bqueues,
+    "brsvadd": _brsvadd,
+    "brsvdel": _brsvdel,
+    "brsvs": _brsvs,
     "bsub": _bsub,
     "bjobs": _bjobs,
     "bhist": _bhist,

@@ -45,6 +45,7 @@ FAULTS = [
         "cluster.py::test_hosts_match_the_inventory",
     ),
     _fault("lsf-host-lost-mount", "one host looks fine and lacks the work folder", "not shared with lsf-3", _EACH_HOST),
+    _fault("lsf-gpus-stuck", "an idle host's GPUs count as used", "lsf-3.* counts 4 of its 4 GPUs as used", _NONE_DOWN),
     _fault(
         "lsf-queue-inactive",
         "a queue accepts jobs and never dispatches them",

@@ -4,11 +4,11 @@ import getpass
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from seatrial.lab.gpus.fleet import MODEL, PER_NODE
 from seatrial.lab.home import is_broken
-from seatrial.lab.lsf.cluster import MASTERS, QUEUES, SLOTS, Cluster, Job
+from seatrial.lab.lsf.cluster import DEFAULT_QUEUE, MASTERS, QUEUES, SLOTS, Cluster, Job, Reservation
 
 USER = getpass.getuser()
 WIDTH = 79
@@ -49,6 +49,25 @@ def queues(cluster: Cluster) -> str:
         numbers = (states.total(), states["PEND"] + states["PSUSP"], states["RUN"], states["USUSP"] + states["SSUSP"])
         status = "Open:Active" if cluster.is_active(name) else "Open:Inact"
         lines.append(f"{name:<15} {priority:>3}  {status:<15}   -    -    -    -" + "".join(f"{n:>6}" for n in numbers))
+    return _text(lines)
+
+
+def queue_details(cluster: Cluster) -> str:
+    lines = []
+    for name, priority in QUEUES.items():
+        lines += ["", f"QUEUE: {name}", f"  -- A queue.{'  This is the default queue.' * (name == DEFAULT_QUEUE)}", ""]
+        lines += ["PARAMETERS/STATISTICS", "PRIO NICE STATUS"]
+        lines += [f"{priority:>3}   20  {'Open:Active' if cluster.is_active(name) else 'Open:Inact'}", ""]
+        lines += ["USERS:  all", "HOSTS:  all"]
+    return _text(lines)
+
+
+def reservations(listed: Mapping[str, Reservation]) -> str:
+    lines = ["RSVID        TYPE      USER       NCPUS          RSV_HOSTS     TIME_WINDOW"]
+    for name, each in listed.items():
+        first, *more = (f"{host}:0/{SLOTS}" for host in each.hosts)
+        lines += [f"{name:<12} user {each.user:>9} {f'0/{SLOTS * len(each.hosts)}':>11} {first:>18}     {each.window}"]
+        lines += [*(f"{host:>58}" for host in more), f"Reservation Status: {'Active' if each.active else 'Inactive'}"]
     return _text(lines)
 
 

@@ -22,6 +22,8 @@ class Changes:
         task_prolog: shell lines to run before each task; what they print as `export A=b` is in its environment.
         standby: whether a backup controller is configured. None is ever started.
         nodes: the nodes that are configured.
+        prolog: shell lines that each node runs before a job. If they fail, Slurm drains the node.
+        gres: whether the nodes are configured with their GPUs.
         unshared: nodes that have an empty folder where the work folder should be.
     """
 
@@ -32,6 +34,8 @@ class Changes:
     standby: bool = False
     nodes: tuple[str, ...] = NODES
     unshared: tuple[str, ...] = ()
+    prolog: str = ""
+    gres: bool = True
 
 
 def slurm_conf(folder: Path, changes: Changes, own: Mapping[str, str | None]) -> str:
@@ -51,6 +55,7 @@ def slurm_conf(folder: Path, changes: Changes, own: Mapping[str, str | None]) ->
         "ProctrackType": "proctrack/linuxproc",
         "TaskPlugin": "task/none",
         "TaskProlog": f"{folder}/task-prolog",
+        "Prolog": f"{folder}/prolog" if changes.prolog else None,
         "MpiDefault": "none",
         "SlurmdParameters": "config_overrides",
         "SelectType": "select/cons_tres",
@@ -64,7 +69,7 @@ def slurm_conf(folder: Path, changes: Changes, own: Mapping[str, str | None]) ->
         **own,
         **changes.settings,
     }
-    hardware = f"CPUs={CPUS} RealMemory=131072 Gres=gpu:h100:{fleet.PER_NODE}"
+    hardware = f"CPUs={CPUS} RealMemory=131072" + f" Gres=gpu:h100:{fleet.PER_NODE}" * changes.gres
     lines = [
         *(f"{key}={value}" for key, value in settings.items() if value is not None),
         *(["SlurmctldHost=standby(127.0.0.3)"] if changes.standby else []),

@@ -166,6 +166,7 @@ class Slurm(Part):
             f"Name=gpu Type=h100 File={self.folder}/dev/gpu[0-{fleet.PER_NODE - 1}]\n"
         )
         (self.folder / "job_submit.lua").write_text(config.job_submit_lua(changes))
+        write_script(self.folder / "prolog", changes.prolog)
         gpus = self.others["gpus"]
         path = shlex.quote(f"export PATH={gpus['bin']}:{self.folder}/inside:")
         lines = [
