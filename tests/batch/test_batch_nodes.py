@@ -171,7 +171,10 @@ def test_a_waiver_for_one_node_lets_the_whole_suite_pass_and_covers_no_second(si
     assert result(site.run("-n", "3", top=waiver)) == ("accepted", {"1": "passed", "2": "passed", "3": "waived"})
 
     site.take_down(2, 3)
-    assert result(site.run(*LISTED, top=waiver)) == ("rejected", {"1": "not_selected", "2": "unavailable", "3": "waived"})
+    assert result(site.run(*LISTED, top=waiver)) == (
+        "rejected",
+        {"1": "not_selected", "2": "unavailable", "3": "waived"},
+    )
     assert site.run(*LISTED, top={"max_unavailable": 2}).verdict == "accepted"
 
 

@@ -47,7 +47,7 @@ def test_every_recorded_submission_gives_its_id_or_a_cause(recordings, recorded)
         with pytest.raises(Trouble) as raised:
             messages.submitted_id(result.text, result.status, result.said)
         assert isinstance(raised.value, Transient) == bool(re.search("frozen|down|quiet", name)), name
-        assert isinstance(raised.value, Blocked) == (name == "bsub_root")
+        assert isinstance(raised.value, NotAllowed) != isinstance(raised.value, Transient), name
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ PARTITIONS = {
 def slurm(make_run, monkeypatch):
     """`slurm({"node": "partition,partition state gpus used"}, ...)`."""
 
-    def make(nodes, *settings, reservations="", jobs="", **keys):
+    def make(nodes, /, *settings, reservations="", jobs="", **keys):
         system = connect(make_run({"slurm": {"host": "local://", **keys}}, *settings))
         system.trips = []
         rows = [(name, *[*text.split(), *["", "idle", "4", "0"][len(text.split()) :]]) for name, text in nodes.items()]
@@ -46,7 +46,10 @@ def slurm(make_run, monkeypatch):
         }
 
         def answer(command):
-            for partition, needs, refusal in (("paid", "=rich", "Invalid account"), ("long", "qos=long", "Invalid qos")):
+            for partition, needs, refusal in (
+                ("paid", "=rich", "Invalid account"),
+                ("long", "qos=long", "Invalid qos"),
+            ):
                 if f"--partition={partition}" in command and needs not in command:
                     return Result(command, 1, "", f"allocation failure: {refusal} specification")
             return Result(command, 0, next((text for words, text in answers.items() if words in command), ""), "")
@@ -71,7 +74,11 @@ def test_each_node_that_admits_us_is_reached_through_a_partition_of_its_own(slur
     system = slurm(nodes | {"both": "urgent,gb", "preempting": "urgent,condo", "dead": "gb drained"})
     assert routes(system) == {
         **{name: name for name in ("main", "ga", "gb", "ours")},
-        **{"stopped": "closed", "long": "reserved", "both": "gb", "preempting": "reserved", "dead": "unavailable"},
+        "stopped": "closed",
+        "long": "reserved",
+        "both": "gb",
+        "preempting": "reserved",
+        "dead": "unavailable",
     }
     why = {node.name: node.why for node in system.known_nodes()}
     assert "Invalid qos specification; set slurm.qos" in why["long"]
