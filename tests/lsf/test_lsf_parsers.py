@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from seatrial.clients.batch.heartbeat import read_beats
 from seatrial.clients.lsf import messages, tables
-from seatrial.errors import Blocked, Busy, DidNotStart, Failed, NotAllowed, Transient, Trouble
+from seatrial.errors import Busy, DidNotStart, Failed, NotAllowed, Transient, Trouble
 
 JOBS = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME\n"
 HOSTS = "HOST_NAME STATUS JL/U MAX NJOBS RUN SSUSP USUSP RSV\n"
