@@ -265,7 +265,8 @@ def test_what_an_ini_file_or_a_folders_name_leaves_out_is_recorded(project):
 def test_pytest_decides_which_words_are_paths(project):
     for folder in ("queue", "empty"):
         (project.folder / folder).mkdir()
-    (project.folder / "queue/test_ours.py").write_text("def test_a(): from queue import LifoQueue")
+    (project.folder / "queue/test_ours.py").write_text("import beside\ndef test_a(): from queue import LifoQueue")
+    (project.folder / "queue/beside.py").touch()
     (project.folder / "run.log").touch()
     common = ["--site", "toy.yaml", "--also", "queue", "--log-file", "run.log"]
     assert project.seatrial("run", *common, "-k", "lsf or test_ours") == 0, project.output
