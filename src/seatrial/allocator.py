@@ -258,10 +258,15 @@ class Allocator:
 
     def _free(self, pool: Pool, max_age: float, not_before: float) -> dict[str, int]:
         path = self._folder / f"free-{pool.gpu_pool}.json"
-        with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.01):
-            if not path.exists() or path.stat().st_mtime < max(time.time() - max_age, not_before):
-                write_atomically(path, json.dumps(dict(pool.free_gpus())))
-            return _read_free(path, path.stat().st_mtime_ns)
+
+        def is_stale() -> bool:
+            return not path.exists() or path.stat().st_mtime < max(time.time() - max_age, not_before)
+
+        if is_stale():
+            with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.01):
+                if is_stale():
+                    write_atomically(path, json.dumps(dict(pool.free_gpus())))
+        return _read_free(path, path.stat().st_mtime_ns)
 
     def _pause(self, _: float) -> None:
         """Until a thread of this process changes the books, or another process may have."""
@@ -280,7 +285,7 @@ class Allocator:
             stored = json.loads(path.read_bytes()) if path.exists() else asdict(_Books())
             books = _Books([_Claim(**claim) for claim in stored["claims"]], dict(stored["short_since"]))
             yield books
-            if (changed := asdict(books)) != stored:
+            if (changed := {**vars(books), "claims": list(map(vars, books.claims))}) != stored:
                 write_atomically(path, json.dumps(changed))
                 self._changed.notify_all()
 

@@ -42,6 +42,11 @@ def cause_of_gap(gap: str) -> Cause:
     return _CAUSES.get(gap, "not_reached")
 
 
+def with_remedy(detail: str, gap: str, hint: str) -> str:
+    """Where the site kept our work off a node, the node's standing names the key that would let it in."""
+    return f"{detail.rstrip('.')}. {hint}" if hint and cause_of_gap(gap) in ("no_access", "reserved") else detail
+
+
 def time_limit(run: Run) -> float:
     """For starting on nodes. It leaves the check time to end by itself, with direct readings after the sweep."""
     return min(run.profile.gpus.sweep_time, run.timeouts.check / 3)
@@ -66,7 +71,8 @@ class Stop(Generic[T]):
             return self.node.as_listed()
         if self.failure:
             return NodeResult(name, "failed", self.failure, faults=[Fault(name, "work", self.failure)], cause="faulty")
-        return NodeResult(name, "unproven", self.why or self.gap, cause=cause_of_gap(self.gap))
+        detail = with_remedy(self.why or self.gap, self.gap, self.trouble.hint if self.trouble else "")
+        return NodeResult(name, "unproven", detail, cause=cause_of_gap(self.gap))
 
 
 class Sweep(Generic[T]):

@@ -7,7 +7,7 @@ import pytest
 from seatrial import waiting
 from seatrial.allocator import Need
 from seatrial.clients.kubernetes.nodes import GpuNode, describe
-from seatrial.errors import BadInput, Blocked, Failed, NotApplicable, Unreachable
+from seatrial.errors import BadInput, Blocked, Failed, NotAllowed, NotApplicable, Unreachable
 from seatrial.fleet.advice import advise
 from seatrial.fleet.findings import FaultText, Findings
 from seatrial.fleet.fleet import Fleet
@@ -334,3 +334,11 @@ def test_a_commands_number_is_a_sample_of_its_node(fleet, record):
         ("bandwidth", 50, "GB/s", "gpu-1"),
         ("bandwidth", 12.5, "GB/s", "gpu-2"),
     ]
+
+
+def test_a_refusal_is_no_fault_and_its_node_has_the_sites_words_and_the_key(fleet, record):
+    cluster = Cluster(2, 2)
+    cluster.answers["gpu-2"] = NotAllowed("Invalid qos specification", hint="Set slurm.qos.")
+    assert not fleet(cluster).health().faults
+    assert (record.nodes[1].standing, record.nodes[1].cause) == ("unproven", "no_access")
+    assert record.nodes[1].detail.endswith("(Invalid qos specification). Set slurm.qos.")

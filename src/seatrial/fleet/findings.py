@@ -8,7 +8,7 @@ from seatrial import evidence
 from seatrial.errors import Blocked, Failed, NodesFailed
 from seatrial.launcher import Node
 from seatrial.records import UNREACHED, Cause, Fault, GpuResult, NodeResult, Standing
-from seatrial.sweep import REFUSED, cause_of_gap
+from seatrial.sweep import REFUSED, cause_of_gap, with_remedy
 from seatrial.text import listing, plural
 
 NOT_NEEDED = "more than the command takes"
@@ -73,7 +73,9 @@ class Row:
         standing: Standing = "failed" if self.faults else "passed" if self.covered else "unproven"
         gap = f"{self.missed} of {plural(self.node.gpus, 'GPU')} not covered: {self.gap}" if self.missed else ""
         why = f" ({self.why})" if self.why and self.why != self.gap else ""
-        detail = "; ".join(self.faults or filter(None, [self.detail, gap and gap + why]))
+        detail = "; ".join(
+            self.faults or filter(None, [self.detail, gap and with_remedy(gap + why, self.gap, self.hint)])
+        )
         faults = _data(self.faults)
         return NodeResult(self.node.name, standing, detail, self.gpus + unseen, faults, self._cause(faults), self.facts)
 
