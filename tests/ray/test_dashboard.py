@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from seatrial import naming
+from seatrial import naming, verdict
 from seatrial.clients.ray.findings import GpuView, RollCall
 from seatrial.clients.ray.nodes import Nodes
 from seatrial.errors import Blocked, CannotRun, DidNotStart, Failed, NodesFailed, NotApplicable, Unreachable
@@ -117,6 +117,37 @@ def test_a_waiver_of_a_dead_node_can_cover_only_the_shortfall_that_it_explains(d
     with pytest.raises(Failed) as caught:
         Nodes([node("a", gpus=3), node("gone", alive=False, gpus=4)]).require_all(RayInventory(**declared))
     assert getattr(caught.value, "nodes", None) == blamed
+
+
+@pytest.mark.parametrize(
+    ("keys", "declared", "judged", "dead"),
+    [({}, None, "accepted", []), ({}, 2, "rejected", ["failed"]), ({"max_unavailable": 1}, 2, "accepted", ["failed"])],
+)
+def test_the_verdict_on_a_cluster_with_a_dead_node(serve, tmp_path, keys, declared, judged, dead):
+    def answer(request):
+        status, body = one_node_cluster(request)
+        row = {"node_id": "n1", "node_name": "n1", "state": "ALIVE"}
+        body["data"]["result"]["result"] = [row, {"node_id": "n2", "node_name": "n2", "state": "DEAD"}]
+        return status, body
+
+    ray = {"dashboard": serve(forgets_deleted_jobs(answer))} | ({"inventory": {"nodes": declared}} if declared else {})
+    (tmp_path / "site.yaml").write_text(json.dumps({"ray": ray, **keys}))
+    command = [sys.executable, "-m", "seatrial", "run", "--site=site.yaml", "--report-dir=report", "ray/test_nodes.py"]
+    subprocess.run(command, cwd=tmp_path, timeout=300, check=False)
+    run = verdict.load(tmp_path / "report")
+    assert (run.verdict, [node.standing for node in run.nodes]) == (judged, ["passed", *dead])
+
+
+def forgets_deleted_jobs(answer):
+    deleted = set()
+
+    def serve(request):
+        deleted.update([request.path] if request.command == "DELETE" else [])
+        if request.command == "GET" and request.path == "/api/jobs/":
+            return 200, []
+        return (404, {}) if request.command == "GET" and request.path in deleted else answer(request)
+
+    return serve
 
 
 def test_nodes_that_share_an_address_are_told_apart():

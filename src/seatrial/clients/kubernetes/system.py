@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from seatrial import evidence, naming
+from seatrial import evidence, naming, standings
 from seatrial.clients.kubernetes import discovery, leftovers, permissions, refusals, removal
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.launcher import KubernetesLauncher, pod_on
@@ -26,7 +26,7 @@ from seatrial.errors import Blocked, NotAllowed, Trouble, Unreachable
 from seatrial.files import write_atomically
 from seatrial.launcher import Node, Request
 from seatrial.ledger import Thing
-from seatrial.records import Fault, NodeResult, SystemInfo
+from seatrial.records import CheckRecord, Fault, NodeResult, SystemInfo
 from seatrial.run import Run
 from seatrial.systems import Finding, System
 from seatrial.text import listing, plural
@@ -357,11 +357,14 @@ class Kubernetes(System):
             nodes, free = self.gpu_nodes(), sum(self.free_gpus().values())
         except Forbidden:
             return
+        if not nodes and self.scope.named:
+            return
         if not nodes:
             remedy = "Check the device plugin, kubernetes.gpu_resource and kubernetes.node_selector."
             yield Finding("problem", f"no node offers {self.section.gpu_resource}", remedy)
             return
-        if bare := [row.name for row in self.node_states() if row.cause == "faulty"]:
+        judged = standings.of_nodes([CheckRecord("", self.name, nodes=self.node_states())], {}, self.run.profile)
+        if bare := [node.name for node in judged if node.cause == "faulty" and node.rejects]:
             text = f"no {self.section.gpu_resource} is offered by {listing(bare)}"
             yield Finding("problem", text, "Look at the driver and the device plugin there.")
         cards = sum(node.allocatable for node in nodes)
