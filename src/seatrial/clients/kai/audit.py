@@ -47,7 +47,7 @@ class Audit:
             self._ours.append(eviction)
         elif _belongs_to(run.id, eviction.evictor):
             run.stop(
-                f"KAI evicted someone else's work because of our pods: pod group {eviction.namespace}/{eviction.victim}, "
+                f"KAI evicted someone else's work because of us: pod group {eviction.namespace}/{eviction.victim}, "
                 f"by {eviction.action}, for {eviction.evictor}. Tell its owner"
             )
 
