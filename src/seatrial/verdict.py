@@ -54,6 +54,7 @@ def decide(
     if "failed" in outcomes or any(node.rejects for node in nodes):
         return "rejected"
     proven = any(check.outcome == "passed" and not check.is_preflight for check in checks)
+    proven |= any(node.standing == "passed" for node in nodes)  # a check that is waived for one node proves the others
     doubt = "blocked" in outcomes or any(node.leaves_doubt for node in nodes)
     if named:
         doubt |= {node.standing for node in nodes} != {"passed"}

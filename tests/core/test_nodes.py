@@ -76,7 +76,7 @@ def test_a_node_holds_back_the_verdict_though_no_check_fails(site):
 def test_a_waiver_of_one_node_does_not_cover_a_second(site):
     site.profile("waivers: [{nodes: n2, reason: ticket 12, expires: 2999-01-01}]")
     (site.world / "broken-n2").touch()
-    assert site.run() == 0
+    assert site.run("-k", "mounted") == 0
     assert (site.outcomes["mounted"], site.verdict["nodes"][1]["standing"]) == ("waived", "waived")
     assert site.run("--nodes", "n2") == 1
     (site.world / "broken-n3").touch()

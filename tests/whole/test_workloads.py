@@ -16,7 +16,7 @@ from .test_on_the_lab import seatrial
 
 pytestmark = pytest.mark.lab
 
-LAUNCHERS = ["kubernetes", "kai", "slurm", "lsf", "ray"]
+LAUNCHERS = ["kubernetes", "kai", "slurm", "lsf", "ray", "machines"]
 
 ON_EACH_NODE = """
 from seatrial import Fleet, evidence, for_each_scheduler
@@ -47,7 +47,9 @@ def test_one_short_check_runs_on_every_gpu_node_of_each_scheduler(lab, tmp_path)
 
     checks = [check for check in verdict.load(tmp_path / "seatrial-reports").checks if not check.is_preflight]
     assert {check.system: tuple(sample.node for sample in check.samples) for check in checks}.items() >= NODES.items()
-    assert all(sample.value == 1 and sample.gpu in uuids(sample.node) for check in checks for sample in check.samples)
+    for check in checks:
+        listed = 4 if check.system == "machines" else 1  # there only CUDA_VISIBLE_DEVICES confines work
+        assert all(sample.value == listed and sample.gpu in uuids(sample.node) for sample in check.samples)
     assert "GPUs, lowest first" in (tmp_path / "seatrial-reports/report.html").read_text()
     assert "seatrial_sample{" in (tmp_path / "seatrial-reports/metrics.prom").read_text()
 

@@ -124,7 +124,9 @@ def coverage(rows: Sequence[Row]) -> str:
     for row in rows:
         if row.missed:
             share = f" ({row.missed} of {row.node.gpus})" if row.covered else ""
-            gaps["faulty" if row.faults and not row.covered else row.gap].append(row.node.name + share)
+            gaps["faulty" if row.faults and not (row.covered or row.node.unusable) else row.gap].append(
+                row.node.name + share
+            )
     total = sum(row.node.gpus for row in rows)
     covered = f"{total - sum(row.missed for row in rows):,} of {plural(total, 'GPU')}"
     return "; ".join([covered, *(f"{gap}: {listing(names)}" for gap, names in sorted(gaps.items()))])
