@@ -175,7 +175,8 @@ def test_a_waiver_for_one_node_lets_the_whole_suite_pass_and_covers_no_second(si
         "rejected",
         {"1": "not_selected", "2": "unavailable", "3": "waived"},
     )
-    assert site.run(*LISTED, top={"max_unavailable": 2}).verdict == "accepted"
+    allowed = site.run("-k", "is_down or cluster_is_the_expected_one", top={"max_unavailable": 2})
+    assert result(allowed) == ("accepted", {"1": "not_selected", "2": "unavailable", "3": "unavailable"})
 
 
 def test_smoke_checks_prove_no_node(site):

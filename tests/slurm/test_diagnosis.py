@@ -99,6 +99,14 @@ def test_complaints(said, kind):
     assert said in trouble.reason
 
 
+def test_a_preempted_job_is_no_fault_of_its_node(make_run, tmp_path, monkeypatch):
+    system = connect(make_run({"slurm": {"host": "local://"}}))
+    job = Job(JobSpec("a", node="n"), "a", f"{tmp_path}/1", 1, (1, 1), "7")
+    monkeypatch.setattr(system.scheduler, "statuses", lambda _: {"7": Status("7", "PREEMPTED", "failed", node="n")})
+    with pytest.raises(Busy, match=r"displaced job 7 .*PREEMPTED on n"):
+        system.jobs().finish([job])
+
+
 def test_function_travels_without_annotations():
     def double(items: list[Path]) -> list[Path]:
         return items * 2

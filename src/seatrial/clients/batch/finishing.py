@@ -10,7 +10,7 @@ from seatrial import waiting
 from seatrial.clients.batch import scripts
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.model import UNLISTED, Job, Outcome, Status
-from seatrial.errors import DidNotFinish, DidNotStart, Failed, Transient, Trouble, Unreachable
+from seatrial.errors import Busy, DidNotFinish, DidNotStart, Failed, Transient, Trouble, Unreachable
 from seatrial.text import duration, last, listing, plural
 
 PER_TRIP = 100
@@ -109,7 +109,10 @@ class Finishing:
             lasted = self._lasted(job, "unlisted" if unlisted else "ended")
             # One listing may miss a job; and the output of one that failed is not going to be completed.
             hopeless = job.status.phase == "failed" and bool(stdout or stderr) and not outcome
-            if lasted >= (self._timeouts.retry if hopeless or outcome else self._timeouts.react):
+            if job.status.state == "PREEMPTED":
+                hint = "Run when the cluster is less busy, or name a partition or QOS whose jobs are not preempted."
+                self._settled[job] = Busy(f"other people's work displaced {job}: it is {job.status}", hint=hint)
+            elif lasted >= (self._timeouts.retry if hopeless or outcome else self._timeouts.react):
                 self._settled[job] = outcome or self._without_output(job, stdout, stderr)
             elif outcome and not unlisted:
                 self._settled[job] = outcome
