@@ -9,7 +9,7 @@ demo: $(VENV)/.ready
 	$(BIN)/pytest --site lab -n $(WORKERS)
 
 test: $(VENV)/.ready
-	$(BIN)/pytest tests $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .
