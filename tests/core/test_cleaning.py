@@ -40,7 +40,7 @@ def test_the_check_code_covers_the_whole_name_and_the_first_release_can_read_it(
         name = naming.make_name(naming.Stamp("abcdefgh", 1), purpose)
         assert re.fullmatch(r"seatrial-abcdefgh-00000001-[a-z0-9]{5}(-[a-z-]{1,15})?", name)
         assert naming.is_ours(name, marked=False)
-    assert naming.is_ours(ours := naming.make_name(naming.Stamp("k3x9a0qz", PAST), "a", lambda: 4), marked=False)
+    assert naming.is_ours(ours := naming.make_name(naming.Stamp("k3x9a0qz", PAST), "a"), marked=False)
     assert sum(naming.is_ours(f"{ours}-copy{n}", marked=False) for n in range(1000)) < 10
 
 
