@@ -92,7 +92,8 @@ def measure(name: str, value: float, unit: str = "", *, floor: float | None = No
     Raises:
         Failed: it is under its floor, or is NaN, infinite or no number.
     """
-    value, floor = _finite(name, value), floor if floor is None else _finite(f"the floor of {name}", floor)
+    floor = floor if floor is None else _finite(f"the floor of {name}", floor)
+    value = _finite(name, value, "" if floor is None else f", and counts as under the floor of {floor:,g}")
     if shown := _may_be_shown(name, value):
         _record.measurements.append(Measurement(printable(name, 200), value, printable(unit, 40), floor))
     if floor is not None and value < floor:
@@ -174,12 +175,12 @@ def collect_failure_evidence() -> None:
             attach("evidence that could not be collected", str(error))
 
 
-def _finite(name: str, value: object) -> float:
+def _finite(name: str, value: object, effect: str = "") -> float:
     """JSON has no NaN or infinity, and none of numpy's numbers."""
     with suppress(TypeError, ValueError, OverflowError):
         if isinstance(value, SupportsFloat) and math.isfinite(value):
             return value if type(value) is int else float(value)
-    raise Failed(f"{name} is {value!r}, which is not a finite number")
+    raise Failed(f"{name} is {value!r}, which is not a finite number{effect}")
 
 
 def _may_be_shown(name: str, value: float) -> bool:
