@@ -188,7 +188,7 @@ def test_a_site_leaves_the_ledgers_of_its_namesake(sites, noted):
     assert (east.cluster.names, folder.path.exists()) == (set(), False)
 
 
-@pytest.mark.parametrize(("noted", "expires"), [(True, SOON), (False, PAST)])
+@pytest.mark.parametrize(("noted", "expires"), [(True, SOON), (False, PAST)], ids=["noted", "expired"])
 def test_a_ledger_goes_once_its_things_are_known_to_be_gone(sites, noted, expires):
     folder = sites[0].dead_run("file", noted=noted, expires=expires)
     sites[0].cluster.names.clear()
