@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from seatrial import evidence, naming
+from seatrial import evidence, naming, redaction
 from seatrial.lab import visiting
 from seatrial.profile import parse_profile
 from seatrial.records import CheckRecord
@@ -28,6 +28,12 @@ def _own_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     for name in ("SEATRIAL_SITE", "PYTHONUNBUFFERED"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_other_tests(monkeypatch):
+    for name, empty in (("_known", frozenset()), ("_suspected", frozenset()), ("_environment", None)):
+        monkeypatch.setattr(redaction, name, empty)
 
 
 @pytest.fixture

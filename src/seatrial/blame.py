@@ -7,7 +7,7 @@ from seatrial.errors import BadInput, Blocked, CannotRun, NotAllowed, NotApplica
 from seatrial.records import Cause, Fault
 
 _REMEDIES = {
-    "unavailable": "Bring unavailable nodes back, or name them in a waiver or allow for them with max_unavailable.",
+    "unavailable": "Bring unavailable nodes back. Except with --nodes, a waiver or max_unavailable can allow for them.",
     "absent": "If a node is gone for good, take it out of the profile.",
     "work": "Where work could not run, look at the node's scheduler daemon and container runtime.",
 }

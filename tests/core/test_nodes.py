@@ -79,6 +79,7 @@ def test_a_waiver_of_one_node_does_not_cover_a_second(site):
     assert site.run("-k", "mounted") == 0
     assert (site.outcomes["mounted"], site.verdict["nodes"][1]["standing"]) == ("waived", "waived")
     assert site.run("--nodes", "n2") == 1
+    assert "waivers of nodes and max_unavailable do not apply" in site.output
     (site.world / "broken-n3").touch()
     assert site.run() == 1
     assert [node["standing"] for node in site.verdict["nodes"]] == ["passed", "waived", "failed", "passed"]

@@ -26,12 +26,6 @@ RANDOM = "Zq8xV2mK9pLw4Rt7Yb3NcE5u"
 AWKWARD = "Qz'7\"k\\ <é&/+>?~$Wv"
 
 
-@pytest.fixture(autouse=True)
-def _nothing_known(monkeypatch):
-    for name, empty in (("_known", frozenset()), ("_suspected", frozenset()), ("_environment", None)):
-        monkeypatch.setattr(redaction, name, empty)
-
-
 def load(*settings):
     return parse_profile({"name": "test"}, ["slurm.host=local://", *settings], source="test")
 

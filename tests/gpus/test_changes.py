@@ -15,7 +15,7 @@ def test_a_new_driver_and_a_replaced_card_are_reported(make_run, record, tmp_pat
     def night(number):
         run = make_run({"slurm": {"host": "local://"}})
         record.system, record.outcome, record.nodes = "slurm", "passed", []
-        assert not Fleet(run, cluster).health().faults
+        assert not Fleet(run, cluster).inventory().faults
         result = RunRecord(SCHEMA, f"run{number}", "site", "accepted", Selection("", 1, 1), {}, [record], number)
         result.nodes = standings.of_nodes([record], {}, run.profile)
         found = changes.find(Past(result, history.add(result, tmp_path / "reports", print)))

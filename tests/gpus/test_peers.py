@@ -151,7 +151,10 @@ def test_a_hosts_memory_needs_its_unit(fleet, size):
 
 def test_one_named_node_is_compared_with_the_profile_only(fleet, record):
     assert not fleet(cluster_of({}, {}, {"gib": 250}), "only_nodes=gpu-3").inventory().faults
-    assert record.caveats == ["Compared with the profile only, as --nodes names no peer: gpu-3"]
+    assert record.caveats == [
+        "Compared with the profile only, as --nodes names no peer: gpu-3",
+        "gpus.inventory gives no count for gpu-3, so a missing GPU may go unseen",
+    ]
 
 
 def judged(*ranges, allowed=None):

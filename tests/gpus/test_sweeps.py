@@ -342,3 +342,18 @@ def test_a_refusal_is_no_fault_and_its_node_has_the_sites_words_and_the_key(flee
     assert not fleet(cluster).health().faults
     assert (record.nodes[1].standing, record.nodes[1].cause) == ("unproven", "no_access")
     assert record.nodes[1].detail.endswith("(Invalid qos specification). Set slurm.qos.")
+
+
+def test_a_command_that_no_node_has_is_our_mistake_and_one_that_a_node_lacks_is_the_nodes(fleet):
+    cluster = Cluster(2, 2)
+    cluster.answers = dict.fromkeys(cluster.free, part("command", "sh: bw: not found", 127))
+    with pytest.raises(Blocked, match="bw: not found") as refusal:
+        fleet(cluster, commands=[BANDWIDTH]).commands()
+    assert "gpus.commands" in refusal.value.hint
+    cluster.answers["gpu-1"] = part("command", "50 GB/s")
+    assert [fault.node for fault in fleet(cluster, commands=[BANDWIDTH]).commands().details] == ["gpu-2"]
+
+
+def test_a_card_that_a_node_should_have_is_counted_as_not_passed(fleet, record):
+    fleet(Cluster(4, 4, 3)).inventory()
+    assert [gpu.standing for gpu in record.nodes[2].gpus] == ["passed"] * 3 + ["unproven"]

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -76,8 +77,9 @@ def test_the_host_kills_a_job_at_its_deadline_and_cuts_endless_output(connect, t
     with pytest.raises(DidNotFinish, match="ran for more than 2s"):
         launcher.run(Workload(f"{SPAWN.format(tmp_path / 'pids')}; sleep 600", within=2))
     assert not any(map(psutil.pid_exists, started(tmp_path / "pids")))
-    with pytest.raises(DidNotFinish, match="stops before the script's end"):
-        launcher.run(Workload("yes | head -c 9000000"))
+    request = launcher.request(Workload(":"))
+    [output] = launcher.finish(replace(request, script="yes | head -c 9000000"))
+    assert 0 < len(output.text) < 5_000_000
 
 
 def test_clean_finds_and_kills_a_job_whose_agent_was_killed_and_no_stranger(connect):

@@ -56,7 +56,7 @@ def test_a_bad_site_stops_no_other_and_keeps_no_old_verdict(start, make, publish
     assert [path.name for path in stale.iterdir()] == ["history"]
     page = (tmp_path / "page.md").read_text()
     assert "bad: bad profile" in page
-    assert "one: accepted, 1 of" in page
+    assert "one: accepted, 1 check passed (1 of" in page
 
 
 def test_a_signal_ends_the_run_and_clean_up_still_follows(start, tmp_path):

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 
 from seatrial import evidence, scripts
-from seatrial.errors import Failed
+from seatrial.errors import CannotRun, Failed
 from seatrial.fleet.census import GRACE
 from seatrial.fleet.findings import NOT_NEEDED, FaultText, Row
 from seatrial.fleet.route import Route
@@ -17,6 +17,7 @@ from seatrial.run import Run
 from seatrial.sweep import Sweep
 from seatrial.text import first
 
+_NOT_FOUND = 127
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 
 
@@ -28,6 +29,8 @@ def run_everywhere(run: Run, route: Route, nodes: Sequence[Node], command: SiteC
         number, fault = judge_output(command, output)
         if fault or node is nodes[0]:
             evidence.attach(f"{command.name} on {node.name}", output.text)
+        if output.status == _NOT_FOUND:
+            raise CannotRun(fault, hint="Correct its `run` in gpus.commands, or install the program on the nodes.")
         return number, fault
 
     rows, numbers = [], []
@@ -35,7 +38,9 @@ def run_everywhere(run: Run, route: Route, nodes: Sequence[Node], command: SiteC
         number, fault = stop.result or (None, stop.failure)
         row = Row(stop.node, stop.given, stop.gap, stop.why, hint=stop.trouble.hint if stop.trouble else "")
         if fault:
-            row.faults.append(FaultText.of(stop.node.name, "work" if stop.failure else "command", fault))
+            row.faults.append(
+                FaultText.of(stop.node.name, "work" if isinstance(stop.trouble, Failed) else "command", fault)
+            )
         if stop.given and command.gpus:
             row.gap = NOT_NEEDED
         if number is not None:

@@ -160,7 +160,7 @@ def _hint(refused: Sequence[Row], rows: Sequence[Row]) -> str:
     if refused:
         return refused[0].hint or "The site refused our work; set in the profile what it asks for."
     if all(row.node.unusable for row in rows):
-        return "To test nodes that are closed to users, name them with --nodes."
+        return "No node takes our work. `seatrial nodes` gives the reason for each."
     if not any(row.node.gpus for row in rows):
         return "The scheduler offers no GPU on these nodes; look at their drivers and its configuration."
     return "Run when the cluster is less busy. With gpus.ssh or gpus.driver_pods, busy cards can still be read."

@@ -126,6 +126,9 @@ def _differences(system: str, read: Sequence[Member], *, named: bool) -> Differe
         evidence.caveat(f"{TITLES[system]}: {note}")
     if named and found.alone:
         evidence.caveat(f"Compared with the profile only, as --nodes names no peer: {listing(found.alone)}")
+        counted = {member.name for member in read if member.declared.count}
+        if uncounted := [name for name in found.alone if name not in counted]:
+            evidence.caveat(f"gpus.inventory gives no count for {listing(uncounted)}, so a missing GPU may go unseen")
     return found
 
 
@@ -192,6 +195,8 @@ def _row(system: str, visit: Visit, group: NodeGroup, peers: _Peers) -> Row:
             differing[kind, difference].append(gpu.id)
     for (kind, difference), ids in differing.items():
         row.faults.append(FaultText.saying(name, kind, f"has {listing(ids, 2)} with {difference}", ids))
+    if not visit.is_sliced:
+        row.node = replace(row.node, gpus=max(row.node.gpus, group.count or peers.count_for(row.node)))
     if visit.sight:
         cards = Counter(f"{gpu.model}, {gpu.memory_mib or 'unknown'} MiB" for gpu in visit.gpus)
         row.detail = "; ".join([*(f"{n} x {card}" for card, n in cards.items()), f"driver {visit.sight.driver}"])

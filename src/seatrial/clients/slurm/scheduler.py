@@ -165,7 +165,7 @@ class SlurmScheduler(Scheduler):
             "To test without letting users on, an administrator runs `scontrol create reservation "
             f"ReservationName=acceptance Nodes={names} Users={user} StartTime=now Duration=120 Flags=MAINT,IGNORE_JOBS`"
             f" and then opens what is closed, as with `scontrol update NodeName={names} State=RESUME`. "
-            "Then run with `--set slurm.reservation=acceptance`."
+            "Then run with `--set slurm.reservation=acceptance`, or with the name of a reservation that they are in."
         )
 
     def _gres(self, spec: JobSpec) -> str:
