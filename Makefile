@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 WORKERS ?= 6
 
-.PHONY: demo test lint types docs prove soak kills bench
+.PHONY: demo test test-long lint types docs prove soak kills bench
 
 demo: $(VENV)/.ready
 	$(BIN)/pytest --site lab -n $(WORKERS)
 
 test: $(VENV)/.ready
-	$(BIN)/pytest tests -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist loadgroup -m 'not long' $(ARGS)
+
+test-long: $(VENV)/.ready
+	$(BIN)/pytest tests -m long $(ARGS)
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -68,7 +68,7 @@ class Site:
         return run_suite(["-m", self.name, *arguments], str(self._folder / "site.yaml"))
 
 
-@pytest.fixture(params=["slurm", "lsf"])
+@pytest.fixture(params=["slurm", pytest.param("lsf", marks=pytest.mark.long)])
 def site(request, lab, tmp_path):
     with ExitStack() as undo:
         yield Site(request.param, lab(request.param), tmp_path, undo)
@@ -165,6 +165,7 @@ def test_gpus_that_count_as_used_on_an_idle_node_are_a_fault(site):
     assert "counts 4 of its 4 GPUs as used, and no job is on it" in run.nodes[2].reason
 
 
+@pytest.mark.long
 def test_a_waiver_for_one_node_lets_the_whole_suite_pass_and_covers_no_second(site):
     waiver = {"waivers": [{"nodes": [f"{site.name}-3"], "reason": "fan on order", "expires": "2099-01-01"}]}
     site.take_down(3)

@@ -54,6 +54,7 @@ def behind_tls(listen, certificate):
     return front
 
 
+@pytest.mark.long
 def test_every_probe_works_over_the_client_alone_and_through_tls(connect, client_only, behind_tls):
     port, keys = behind_tls(client_only["client"], "h2")
     section = client_only | keys | {"client": f"ray://127.0.0.1:{port}", "client_tls": True, "spread": {"tasks": 50}}

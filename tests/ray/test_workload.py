@@ -32,7 +32,7 @@ systems["ray"].launcher().run(Workload(sys.argv[3]))
 """
 
 
-@pytest.fixture(params=["dashboard", "client"])
+@pytest.fixture(params=["dashboard", pytest.param("client", marks=pytest.mark.long)])
 def section(request, lab):
     other = {"dashboard": "client", "client": "dashboard"}[request.param]
     return {key: value for key, value in lab("ray")["ray"].items() if key != other}
@@ -73,6 +73,7 @@ def test_two_ranks_run_on_the_named_nodes_with_their_gpus(system):
     assert system.run.ledger.pending() == system.run.ledger.shared()
 
 
+@pytest.mark.long
 def test_a_gang_that_waits_holds_nothing_and_removal_ends_every_process(system, sleepers):
     launcher = system.launcher()
 

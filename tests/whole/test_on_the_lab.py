@@ -18,12 +18,12 @@ pytestmark = pytest.mark.lab
 # One for each of the seven smoke checks, and for each other system. `make prove` runs them all.
 FAULTS = [
     "ray-worker-killed",
-    "queue-black-hole",
-    "kai-binder-stopped",
-    "kai-no-preempt",
+    pytest.param("queue-black-hole", marks=pytest.mark.long),
+    pytest.param("kai-binder-stopped", marks=pytest.mark.long),
+    pytest.param("kai-no-preempt", marks=pytest.mark.long),
     "kai-gang-ignored",
-    "kai-cards-not-shared",
-    "lsf-stop-ignored",
+    pytest.param("kai-cards-not-shared", marks=pytest.mark.long),
+    pytest.param("lsf-stop-ignored", marks=pytest.mark.long),
     "slurm-exclusive-partition",
     "kubernetes-token-revoked",
     "gpus-ecc-error",
@@ -62,6 +62,7 @@ def test_a_fault_turns_its_checks_red_with_the_cause(lab, name):
     assert proof.named, proof.account()
 
 
+@pytest.mark.long
 def test_two_runs_at_once_do_not_disturb_each_other(lab):
     lab()
     runs = side_by_side(proving.run_suite, [["-m", "smoke", "-n", "2"]] * 2)
