@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from seatrial.records import CheckRecord, Measurement, RunRecord, Sample, SystemInfo
+from seatrial.registry import TITLES
 from seatrial.reports import changes, fleet, wording
 from seatrial.reports.past import Past
-from seatrial.systems import TITLES
 
 TREND = 20  # runs
 

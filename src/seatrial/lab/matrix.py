@@ -14,7 +14,7 @@ from seatrial.errors import BadInput, Trouble
 from seatrial.lab import proving, visiting
 from seatrial.lab.faults import Fault, all_faults
 from seatrial.lab.part import part_class
-from seatrial.systems import TITLES
+from seatrial.registry import TITLES
 from seatrial.text import listing
 
 
