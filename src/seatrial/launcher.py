@@ -106,6 +106,18 @@ class Launch(ABC):
     def remove(self) -> None:
         """End whatever still runs or waits, so that its GPUs are free when this returns."""
 
+    @contextmanager
+    def removed_on_trouble(self) -> Iterator[None]:
+        """Call `remove` if the block raises `Trouble`, unless the system cannot be reached."""
+        try:
+            yield
+        except Unreachable:
+            raise
+        except Trouble:
+            with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
+                self.remove()
+            raise
+
 
 class _System(Pool, Protocol):
     name: str
@@ -191,14 +203,8 @@ class Launcher(ABC):
     def finish(self, request: Request) -> list[Output]:
         """Start `request` and see it end. Whether this returns or raises, its GPUs are free again."""
         launch = self.start(request)
-        try:
+        with launch.removed_on_trouble():
             outputs = launch.wait()
-        except Unreachable:
-            raise
-        except Trouble:
-            with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
-                launch.remove()
-            raise
         launch.remove()
         return outputs
 

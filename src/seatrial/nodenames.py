@@ -31,6 +31,11 @@ def expand(text: str) -> list[str]:
     return list(names)
 
 
+def with_commas(text: str) -> str:
+    """A host list whose parts may be on lines of their own or set apart by spaces, with one comma between them."""
+    return re.sub(r"[\s,]+", ",", text).strip(",")
+
+
 def matches(text: str, name: str) -> bool:
     """Whether the host list `text` has the node `name`, with or without its domain, or a pattern that fits it."""
     names, patterns = _parsed(text)

@@ -1,7 +1,6 @@
 """What `--site` means: a profile on disk, or the lab."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,7 +85,7 @@ class Site:
 
 def _nodes_setting(given: Sequence[str]) -> list[str]:
     """`--nodes` may be repeated, and may hold the lines that `seatrial nodes --format names` prints."""
-    text = re.sub(r"[\s,]+", ",", ",".join(given)).strip(",")
+    text = nodenames.with_commas(",".join(given))
     try:
         if given and not nodenames.expand(text):
             raise ValueError("it is empty, and names no node to test")

@@ -92,7 +92,7 @@ def _host_list(value: object) -> object:
         value = ",".join(value)
     if not isinstance(value, str):
         return value
-    text = re.sub(r"[\s,]+", ",", value).strip(",")
+    text = nodenames.with_commas(value)
     if not nodenames.expand(text):
         raise ValueError("expected nodes such as gpu-[17-32],viz-*, and it is empty")
     return text

@@ -79,17 +79,6 @@ class Ranks(Launch):
                 node=stuck[0].node,
             )
 
-    @contextmanager
-    def removed_on_trouble(self) -> Iterator[None]:
-        try:
-            yield
-        except Unreachable:
-            raise
-        except Trouble:
-            with suppress(Trouble):  # the first reason stands, and the check's clean-up tries again
-                self.remove()
-            raise
-
     def create_address_map(self) -> None:
         """Empty, and before the pods: KAI does not schedule a pod whose ConfigMap is missing."""
         if self.request.size > 1:
