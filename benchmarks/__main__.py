@@ -7,7 +7,10 @@ import platform
 
 import psutil
 
-NAMES = ("startup", "sweep", "slurm_jobs", "ray_nodes", "noticing", "dead_systems", "suite", "inventory", "fabric_rate")
+NAMES = (
+    *("startup", "sweep", "slurm_jobs", "ray_nodes", "noticing", "dead_systems"),
+    *("suite", "slow_starts", "inventory", "fabric_rate"),
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; default: all")

@@ -8,6 +8,8 @@ from seatrial.lab.faults import find, listed_by
 from seatrial.lab.part import PARTS
 from seatrial.records import RunRecord
 
+START_DELAY = 3  # seconds
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -44,6 +46,19 @@ class Setup:
     demand: Callable[[RunRecord, Mapping[str, Any]], str] | None = None
     quick: bool = False
     profile: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+
+
+def slow_start(
+    part: str,
+    work: str,
+    apply: Callable[[Any], object] | None = None,
+    mend: Callable[[Any], object] | None = None,
+    *,
+    checks: tuple[str, ...] = (),
+) -> Setup:
+    """The set-up `PART-slow-start`, in which `work` takes as long to start as on a real cluster."""
+    summary = f"every {work} takes {START_DELAY} s longer to start"
+    return Setup(f"{part}-slow-start", summary, apply, mend, checks=checks or ("-m", f"{part} and smoke"))
 
 
 def setups_of(part: str) -> list[Setup]:

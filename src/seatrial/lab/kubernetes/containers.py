@@ -11,9 +11,11 @@ from pathlib import Path
 from subprocess import DEVNULL, STDOUT
 from typing import Any
 
+from seatrial.lab.home import is_broken
 from seatrial.lab.kubernetes.api import RETRY_PAUSE, Api, ApiError
 from seatrial.lab.kubernetes.nodes import DRIVER_NAMESPACE
 from seatrial.lab.kubernetes.objects import Object, collection, dig, namespace_of, timestamp
+from seatrial.lab.setups import START_DELAY
 from seatrial.processes import die_with_parent
 
 BOGUS_IMAGE = re.compile(r"\.invalid\b|no-?such|not-?exist|non-?existent|missing|bogus")
@@ -85,6 +87,8 @@ class Container:
         return process
 
     async def _prepare(self, api: Api) -> bool:
+        if is_broken("kubernetes-slow-start"):
+            await self._pause(START_DELAY)
         if self.pulls_for_ever:
             await api.event(self._pod, "kubelet", "Pulling", f'Pulling image "{self.image}"')
             self._changed()

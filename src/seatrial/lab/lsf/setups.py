@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from seatrial.lab.lsf.site import HOSTS, Queue, Site
-from seatrial.lab.setups import Setup
+from seatrial.lab.setups import START_DELAY, Setup, slow_start
 from seatrial.records import RunRecord
 
 _ONE_CHECK = ("lsf", "-k", "default_queue or reach_each")
@@ -141,6 +141,9 @@ SETUPS = [
         settings=("timeouts.react=4s", "lsf.node_patience=2s"),
         checks=("-n3", "lsf", "-k", "reach_each or has_a_reason or its_gpu"),
         demand=_ALL_PASS,
+    ),
+    slow_start(
+        "lsf", "job", lambda lsf: Site(interval=START_DELAY).write(lsf.folder), lambda lsf: Site().write(lsf.folder)
     ),
     _setup(
         "sleeping-hosts",

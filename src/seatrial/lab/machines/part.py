@@ -16,6 +16,7 @@ from seatrial.files import write_atomically
 from seatrial.lab.home import is_broken
 from seatrial.lab.machines import links
 from seatrial.lab.part import Part, Unavailable
+from seatrial.lab.setups import START_DELAY
 
 HOSTS = ("host-1", "host-2", "host-3")
 
@@ -63,6 +64,8 @@ class Machines(Part):
         setup = f'export PATH={shlex.quote(self.others["gpus"]["bin"])}:"$PATH" NVIDIA_VISIBLE_DEVICES=all'
         if self._links:
             setup = f'export PATH={shlex.quote(str(self.folder / "bin"))}:"$PATH"'
+        if is_broken("machines-slow-start"):
+            setup += f"; sleep {START_DELAY}"
         return {
             "machines": {
                 "host": f"ssh://{{node}}?ssh_config={quote(str(self.folder / 'ssh_config'))}",

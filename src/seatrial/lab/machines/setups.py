@@ -1,10 +1,10 @@
-"""Healthy sites made of the eight hosts with shaped links, which have no GPUs."""
+"""Healthy sites without a scheduler. Those that test the network are the eight hosts with shaped links."""
 
 from operator import methodcaller
 from typing import Any
 
 from seatrial.lab.machines.links import HOSTS, SETTINGS
-from seatrial.lab.setups import Setup
+from seatrial.lab.setups import Setup, slow_start
 
 EIGHT_HOSTS = "machines-eight-hosts"
 
@@ -24,4 +24,5 @@ SETUPS = [
         remedy=("fabric.udp=false",),
         foreseen=False,
     ),
+    slow_start("machines", "login"),
 ]

@@ -15,6 +15,7 @@ from seatrial.lab.home import fault_flag
 from seatrial.lab.part import Part
 from seatrial.lab.ports import free_ports
 from seatrial.lab.ray import autoscaler, installing
+from seatrial.lab.setups import START_DELAY
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -172,6 +173,7 @@ class Ray(Part):
             "TMPDIR": str(self.folder),
             "SEATRIAL_LAB_FAULTS": str(fault_flag("")),
             "SEATRIAL_LAB_NODE": name,
+            "SEATRIAL_LAB_START_DELAY": str(START_DELAY),
             "SEATRIAL_LAB_CARDS": " ".join(map(str, range(settings["num_gpus"]))),
         }
         if self._scaling:

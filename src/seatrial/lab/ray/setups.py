@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from seatrial.lab.ray.part import Autoscaler, Ray
-from seatrial.lab.setups import Setup
+from seatrial.lab.setups import Setup, slow_start
 from seatrial.records import RunRecord
 
 _FEW = ("-k", "every_node_runs or inventory or many_tasks or is_given_a_gpu", "ray")
@@ -55,4 +55,5 @@ SETUPS = [
         "ray.spread.tasks=1",
         demand=_started("gpu", gpus_proven=True),
     ),
+    slow_start("ray", "job", checks=("ray/test_jobs.py",)),
 ]

@@ -10,7 +10,7 @@ from seatrial.lab.kubernetes.quirks import Quirks
 from seatrial.lab.kubernetes.setups.changes import Changes, from_init, item, on_every_node, proves, setup
 from seatrial.lab.kubernetes.setups.clusters import NO_DISCOVERY, from_init_without_names, node_with
 from seatrial.lab.kubernetes.setups.policies import IN_DEFAULT, RBAC, as_guest, guest_is, may
-from seatrial.lab.setups import Setup
+from seatrial.lab.setups import Setup, slow_start
 
 _SWEEP = ("kubernetes/test_fleet.py::test_every_gpu_is_there", "kubernetes/test_fleet.py::test_every_gpu_computes")
 _AND_ISOLATION = (
@@ -163,4 +163,5 @@ SETUPS = [
         checks=_SWEEP,
         demand=proves(),
     ),
+    slow_start("kubernetes", "pod", checks=_SWEEP),
 ]

@@ -96,6 +96,8 @@ def break_worker() -> None:
         around_entrypoints("sh -c {}; true")
     if broken("stderr-lost"):
         around_entrypoints("sh -c {} 2>/dev/null")
+    if broken("slow-start"):
+        around_entrypoints(f"sleep {os.environ['SEATRIAL_LAB_START_DELAY']}; sh -c {{}}")
     if broken("stop-ignored"):
         around_entrypoints("SEATRIAL_LAB_RUNAWAY=1 setsid -f sh -c {}; sleep 600")
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from seatrial.lab.setups import START_DELAY, slow_start
 from seatrial.lab.slurm.config import Changes, refuse
+from seatrial.lab.slurm.part import Slurm
 from seatrial.lab.slurm.setups.making import site
 from seatrial.lab.slurm.setups.routes import _ALL_PASS, _APART, _CPU, _ROUTES
 
@@ -124,4 +126,5 @@ SETUPS = [
         checks=("-n2", "slurm", "-k", "reach_each or different_gpus"),
         demand=_ALL_PASS,
     ),
+    slow_start("slurm", "job", lambda slurm: slurm.restart(Changes(prolog=f"sleep {START_DELAY}")), Slurm.restart),
 ]
