@@ -1,9 +1,13 @@
 """The `kai` section."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from seatrial.profile.fields import SystemSection, Word
 from seatrial.profile.kubernetes import ObjectName
+
+KindName = Literal["Job", "JobSet", "PyTorchJob", "RayCluster"]
 
 
 class KaiSection(SystemSection):
@@ -49,3 +53,6 @@ class KaiSection(SystemSection):
 
     node_pool_label: Word | None = None
     """The label that puts nodes, queues and pods into a shard. By default KAI's Config tells."""
+
+    kinds: list[KindName] = Field(default_factory=list)
+    """The kinds of workload that must work. Another is not applicable where it is absent or not permitted."""

@@ -4,13 +4,14 @@ A pending pod makes KAI evict others in two ways. With quota it can reclaim. If 
 GPUs are idle elsewhere, as a pinned or multi-GPU pod may, KAI consolidates. A preemption delay rules out both.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from seatrial import evidence, waiting
 from seatrial.allocator import Need, Reservation
 from seatrial.clients.kai.context import Context
-from seatrial.clients.kubernetes.nodes import Census, GpuNode, describe
+from seatrial.clients.kubernetes.nodes import Census, GpuNode, describe, pods_on, requests_of, take_census
+from seatrial.clients.kubernetes.resources import quantity
 from seatrial.errors import Blocked, Busy, Failed, NotAllowed, NotApplicable
 from seatrial.text import duration, listing, plural
 
@@ -161,6 +162,20 @@ class Capacity:
                 explain=lambda shortage: Busy(f"{shortage}, for {duration(patience)}", hint=BUSY_HINT),
                 shortest_pause=1,
             )
+
+    def require_room_for(self, requests: Mapping[str, str], what: str) -> None:
+        """Where a pod that fits no node could evict someone, each reserved GPU needs this much free beside it."""
+        if self.may_take_risks:
+            return
+        section, api = self._cluster.section, self._cluster.api
+        ours = requests_of({"spec": {"containers": [{"resources": section.resources}]}})
+        for name, count in self.nodes.items():
+            needs = {key: str(count * max(quantity(text), ours.get(key, 0))) for key, text in requests.items()}
+            larger = section.model_copy(update={"resources": {"requests": needs}})
+            nodes = filter(None, [self._cluster.gpu_node(name)])
+            if not take_census(nodes, pods_on(api, name), larger, self._kai.run.id).free.get(name):
+                amounts = " and ".join(f"{text} {key}" for key, text in requests.items())
+                raise Busy(f"other people's pods leave no room on {name} for {what} ({amounts})", hint=BUSY_HINT)
 
     def shortage(self) -> str:
         """How other people's pods have cut into the reservation, or an empty string."""

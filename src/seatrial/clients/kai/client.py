@@ -13,16 +13,17 @@ from seatrial.clients.kai.admission import Admission
 from seatrial.clients.kai.capacity import BUSY_HINT, Capacity
 from seatrial.clients.kai.context import Shared
 from seatrial.clients.kai.objects import NO_ROOM, POD_GROUPS
+from seatrial.clients.kai.owners import Owners
 from seatrial.clients.kai.queues import Queue, Queues
 from seatrial.clients.kai.sharing import Sharing
 from seatrial.clients.kai.workloads import Gang, KaiPod
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.manifests import drop_gpu_runtime
-from seatrial.clients.kubernetes.mirror import Mirror
+from seatrial.clients.kubernetes.mirror import Listener, Mirror
 from seatrial.clients.kubernetes.nodes import POD_GROUP
 from seatrial.clients.kubernetes.pods import StartTimedOut
 from seatrial.clients.kubernetes.resources import Json, Resource, dig
-from seatrial.errors import Blocked, Busy, DidNotStart, Failed, Trouble
+from seatrial.errors import Blocked, Busy, DidNotStart, Failed, NotAllowed, Trouble
 from seatrial.ledger import Thing
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Kai:
         settings: how KAI is installed, such as `settings.scheduler_name`.
         capacity: the GPUs reserved for the check. `capacity.pin()` keeps its pods on their nodes.
         sharing: pods that share a GPU.
+        owners: Jobs, JobSets and other workloads whose pods a controller makes.
 
     Raises:
         Busy: from any method, if other people's work took the reserved GPUs or evicted one of our pods.
@@ -65,6 +67,7 @@ class Kai:
         self.queues = Queues(self)
         self.sharing = Sharing(self)
         self.admission = Admission(self)
+        self.owners = Owners(self)
         self.created: list[Thing] = []
         self._pods: list[KaiPod] = []
         self._mirrors: dict[tuple[Resource, str, str, str], Mirror] = {}
@@ -293,7 +296,7 @@ class Kai:
     def guarded(self, value: T) -> T:
         """`value`, unless a pod of the check cannot start or has been taken away."""
         self.cluster.require_fresh()
-        for pod in self._pods:
+        for pod in sorted(self._pods, key=lambda pod: pod.state.leaving):  # a Job ends its pods when one has failed
             if pod.dismissed or pod.eviction:
                 continue
             if (state := pod.state).leaving:
@@ -327,12 +330,20 @@ class Kai:
         priority = self.install.priority_class(priority, self.section.priority_classes)
         return {"metadata": metadata, "spec": {"minMember": minimum, "queue": queue, "priorityClassName": priority}}
 
-    def watch(self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = "") -> Mirror:
+    def watch(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        listener: Listener | None = None,
+    ) -> Mirror:
         """A mirror that lasts until the check ends."""
         key = (resource, namespace, labels, fields)
         if key not in self._mirrors:
             self._mirrors[key] = Mirror(
-                self.api, self.cluster.changes, resource, namespace, labels=labels, fields=fields
+                self.api, self.cluster.changes, resource, namespace, labels=labels, fields=fields, listener=listener
             )
         return self._mirrors[key]
 
@@ -348,7 +359,12 @@ class Kai:
                 self.created.remove(thing)
             raise
 
+    def follow(self, pod: KaiPod) -> None:
+        """Guard a pod that a controller made as those that we submit are guarded."""
+        self._pods.append(pod)
+
     def close(self) -> None:
+        self.owners.close()
         while self._mirrors:
             self._mirrors.popitem()[1].close()
 
@@ -415,13 +431,17 @@ class Kai:
         for pod in pods:
             pod.refresh()
         for pod in pods:
+            if gates := [gate["name"] for gate in dig(pod.state.raw, "spec", "schedulingGates", default=[])]:
+                hint = "Set kubernetes.namespace to one whose pods the site does not gate."
+                return NotAllowed(f"the site holds {pod} back with the gate {text.listing(gates)}; {waited}", hint=hint)
             refused = bool(pod.refusals())
             if stall := diagnosis.find_stall(pod.state.raw, self.group(pod.group), pod.bind_request(), refused=refused):
                 outage = self.install.outage()
                 if not outage:
                     self.admission.require_no_policy_behind(stall)
                 reason = f"{stall}" + (f" ({outage})" if outage else "")
-                if not any(other.node or other.refusals() for other in pods) and not self.sharing.in_use:
+                untouched = not any(other.node or other.refusals() for other in pods)
+                if untouched and pod.is_bare and not self.sharing.in_use:
                     self.system.note_outage(reason)
                 return DidNotStart(f"{reason}; {waited}", hint=diagnosis.log_hint(stall, self.settings))
         seen = "; ".join(pod.describe() for pod in pods)

@@ -4,7 +4,7 @@ from typing import Protocol, TypeVar
 
 from seatrial.clients.kai.audit import Audit
 from seatrial.clients.kai.install import Install, Settings
-from seatrial.clients.kubernetes.mirror import Mirror
+from seatrial.clients.kubernetes.mirror import Listener, Mirror
 from seatrial.clients.kubernetes.resources import Json, Resource
 from seatrial.clients.kubernetes.system import Kubernetes
 from seatrial.profile.kai import KaiSection
@@ -30,6 +30,8 @@ class Shared(Protocol):
     @property
     def groups(self) -> Mirror: ...
 
+    def version(self) -> str: ...
+
     def prepare(self) -> None: ...
 
     def label_namespace(self) -> None: ...
@@ -50,6 +52,14 @@ class Context(Protocol):
 
     def guarded(self, value: T) -> T: ...
 
-    def watch(self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = "") -> Mirror: ...
+    def watch(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        listener: Listener | None = None,
+    ) -> Mirror: ...
 
     def create_own(self, resource: Resource, manifest: Json, namespace: str = "") -> None: ...

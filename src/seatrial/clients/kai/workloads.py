@@ -65,6 +65,9 @@ class Devices:
 class KaiPod(Pod):
     """A pod that KAI schedules. It holds its GPUs until it is deleted."""
 
+    is_bare = True
+    """It has no owner, so a component that fails it would fail any pod."""
+
     def __init__(self, kai: PodContext, lane: str, manifest: Json, *, expendable: bool, may_exit: bool = False) -> None:
         metadata = manifest["metadata"]
         super().__init__(kai.cluster, Thing("kai", PODS.kind, metadata["name"], metadata["namespace"]), lane, manifest)
@@ -200,17 +203,15 @@ class KaiPod(Pod):
         return super()._look()
 
 
-class Gang:
-    """A hand-made PodGroup and its pods."""
+class Members:
+    """Pods that should start together."""
 
-    def __init__(self, kai: PodContext, name: str, lane: str, add: Callable[[str], KaiPod]) -> None:
-        self._kai, self._lane, self._add = kai, lane, add
-        self.name = name
+    def __init__(self, kai: PodContext) -> None:
+        self._kai = kai
         self.members: list[KaiPod] = []
 
-    def add_member(self) -> KaiPod:
-        self.members.append(self._add(f"{self._lane}-{len(self.members) + 1}"))
-        return self.members[-1]
+    def __str__(self) -> str:
+        return "the gang"
 
     def ever_bound(self) -> list[str]:
         """Each member that was given a node, even if the binder has yet to act."""
@@ -218,7 +219,28 @@ class Gang:
 
     def wait_until_refused(self, reason: str, *, of: str = "GPUs", by: Queue | None = None) -> Refusal:
         """As for a pod. `of` may also be any words of KAI's message."""
-        return _wait_until_refused(self._kai, "the gang", self.members, _Expected(reason, of, by))
+        return _wait_until_refused(self._kai, str(self), self.members, _Expected(reason, of, by))
+
+    def wait_until_bound(self) -> None:
+        self._kai.await_scheduler(f"{self} to be bound", self.members, lambda: all(pod.node for pod in self.members))
+
+    def wait_until_running(self) -> None:
+        self.wait_until_bound()
+        for pod in self.members:
+            Pod.wait_until_running(pod)
+
+
+class Gang(Members):
+    """A hand-made PodGroup and its pods."""
+
+    def __init__(self, kai: PodContext, name: str, lane: str, add: Callable[[str], KaiPod]) -> None:
+        super().__init__(kai)
+        self._lane, self._add = lane, add
+        self.name = name
+
+    def add_member(self) -> KaiPod:
+        self.members.append(self._add(f"{self._lane}-{len(self.members) + 1}"))
+        return self.members[-1]
 
     def wait_until_seen_incomplete(self) -> str:
         """KAI gives such a group no condition, only an event. Returns its message."""
@@ -230,11 +252,6 @@ class Gang:
             return next((str(event.get("message")) for event in events.objects()), "")
 
         return self._kai.await_scheduler("KAI to note that the gang is incomplete", self.members, noticed)
-
-    def wait_until_running(self) -> None:
-        self._kai.await_scheduler("the gang to be bound", self.members, lambda: all(pod.node for pod in self.members))
-        for pod in self.members:
-            Pod.wait_until_running(pod)
 
     def disarm(self) -> None:
         """From now on it may evict no one. Do this before lifting the limit that has kept it harmless."""
