@@ -2,12 +2,13 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from seatrial import waiting
 from seatrial.clients.batch import JobSpec
-from seatrial.clients.batch.calls import Outages, Pace
+from seatrial.clients.batch.calls import Outages, Pace, SharedQuery
 from seatrial.clients.batch.model import OwnLimit, QueueFull, Status, Unscheduled
 from seatrial.clients.lsf.system import connect
 from seatrial.clients.slurm import commands
@@ -153,6 +154,43 @@ def test_all_workers_share_one_rate(make_run, monkeypatch):
     assert [round(pause, -2) for pause in pauses] == [100, 200]
     assert commands.rate_limit("enable_configless,rl_enable,rl_refill_rate=8,rl_bucket_size=50") == (6, 25)
     assert commands.rate_limit("rl_bucket_size=50") is None
+
+
+def test_threads_that_ask_meanwhile_share_the_next_status_command_and_its_error(make_run, monkeypatch):
+    pace, commands, pauses = Pace(make_run({"lsf": {"host": "local://"}}), "lsf"), [], []
+    pace.limit(0.01, 1)
+    monkeypatch.setattr(waiting, "sleep", pauses.append)
+
+    def command(jobs):
+        commands.append(sorted(jobs))
+        if len(commands) > 1:
+            raise Transient("silent")
+        later.extend(pool.submit(query.ask, [job]) for job in "bcd")
+        waiting.wait("them to ask", lambda: query._next and len(query._next[0]) == 3, within=60, pause=time.sleep)
+        return "first"
+
+    query, later = SharedQuery(command, pace), []
+    with ThreadPoolExecutor(3) as pool:
+        assert query.ask(["a"]) == "first"
+    assert commands == [["a"], ["b", "c", "d"]]
+    assert [future.exception().reason for future in later] == ["silent"] * 3
+    assert [round(pause, -2) for pause in pauses] == [0, 500]  # a fifth of the rate
+
+
+def test_refused_threads_wait_for_room_one_at_a_time_and_all_get_it(site, tmp_path, monkeypatch):
+    jobs = site(bsub=f"mkdir $HERE/slot 2>/dev/null || {FULL}; {ACCEPT}", bjobs=NO_JOB).jobs()
+    waiters = []
+
+    def wait_for_room(*_):
+        waiters.append(None)
+        time.sleep(0.05)
+        assert len(waiters) == 1
+        waiters.pop()
+        (tmp_path / "slot").rmdir()
+
+    monkeypatch.setattr(jobs.turns, "_wait_for_room", wait_for_room)
+    jobs.submit(JobSpec("first"))
+    assert sorted(job.id for job in waiting.side_by_side(jobs.submit, [JobSpec("more")] * 4)) == list("2345")
 
 
 @pytest.mark.parametrize(("interval", "kind"), [(120, Unscheduled), (10, DidNotStart)])

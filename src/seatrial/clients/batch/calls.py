@@ -1,21 +1,29 @@
 """How a run treats a scheduler's controller: one rate of calls for all its workers, and patience when it stalls."""
 
+import copy
 import math
 import re
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from filelock import FileLock
 
 from seatrial import waiting
+from seatrial.clients.batch.model import Job
 from seatrial.errors import Transient, Trouble, Unreachable
 from seatrial.files import write_atomically
 from seatrial.run import Run
 from seatrial.text import duration
 
 T = TypeVar("T")
+
+GAP_PER_THREAD = 0.02  # seconds between two status commands, for each thread beyond the first
+LONGEST_GAP = 0.5
+SHARE_OF_PACE = 0.2  # of a limited rate, so that the rest is left for submissions
 
 
 class Outages:
@@ -117,6 +125,10 @@ class Pace:
     def burst(self) -> int | None:
         return int(self._path.read_text().split()[1]) if self._path.exists() else None
 
+    @property
+    def per_second(self) -> float:
+        return float(self._path.read_text().split()[0]) if self._path.exists() else math.inf
+
     def before(self, commands: Sequence[str], programs: Sequence[str]) -> None:
         """Wait for the turn of those `commands` that run one of the scheduler's `programs`."""
         if not self._path.exists():
@@ -132,3 +144,47 @@ class Pace:
         if (pause := full_at - now - burst / rate) > 0:
             waiting.sleep(pause)
             waiting.stop_if_interrupted()
+
+
+class SharedQuery(Generic[T]):
+    """One status command for all threads of a sweep. Each gets the answer of a command that began after it asked."""
+
+    def __init__(self, command: Callable[[list[Job]], T], pace: Pace) -> None:
+        self._command, self._pace = command, pace
+        self._joining, self._asking = threading.Lock(), threading.Lock()
+        self._next: tuple[list[Job], Future[T]] | None = None
+        self._threads: set[int] = set()
+        self._asked = -math.inf
+
+    def ask(self, jobs: Sequence[Job] = ()) -> T:
+        with self._joining:
+            self._threads.add(threading.get_ident())
+            is_first = self._next is None
+            wanted, answer = self._next = self._next or ([], Future())
+            wanted += jobs
+        if not is_first:
+            if error := answer.exception():
+                raise copy.copy(error)  # each thread may add its own node to it
+            return answer.result()
+        try:
+            with self._asking:
+                waiting.sleep(max(0, self._asked + self._gap() - time.monotonic()))
+                self._close(answer)
+                self._asked = time.monotonic()
+                answer.set_result(self._command(list(dict.fromkeys(wanted))))
+        except BaseException as error:
+            self._close(answer)
+            if not answer.done():
+                answer.set_exception(error)
+            raise
+        return answer.result()
+
+    def _close(self, answer: Future[T]) -> None:
+        with self._joining:
+            if self._next and self._next[1] is answer:
+                self._next = None
+
+    def _gap(self) -> float:
+        if not (others := len(self._threads) - 1):
+            return 0
+        return max(min(GAP_PER_THREAD * others, LONGEST_GAP), 1 / (SHARE_OF_PACE * self._pace.per_second))

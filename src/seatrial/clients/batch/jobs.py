@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from seatrial import evidence, waiting
 from seatrial.clients.batch import scripts
+from seatrial.clients.batch.calls import SharedQuery
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.finishing import Finishing, NotShared
 from seatrial.clients.batch.model import (
@@ -57,7 +58,8 @@ class Jobs:
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
         self._all: list[Job] = []
-        self._discarded: set[str] = set()
+        self._kept: dict[str, Job] = {}  # those that are not discarded, by name
+        self._statuses = SharedQuery(lambda jobs: system.scheduler.statuses(jobs), system.pace)
         self.turns = Turns(system, self._unfinished)
 
     @property
@@ -240,7 +242,7 @@ class Jobs:
 
     def look(self, jobs: Sequence[Job]) -> list[Status]:
         """Ask once how `jobs` are, and note it in each one's `status`. May raise `Transient`."""
-        listed = self.system.scheduler.statuses(jobs) if jobs else {}
+        listed = self._statuses.ask(jobs) if jobs else {}
         if listed:
             self.system.outages.over()
         drawn = self._all[:MOST_LANES]
@@ -289,10 +291,11 @@ class Jobs:
         if things := [Thing(self.system.name, "job", job.name) for job in jobs]:
             self.system.remove(things)
             self._run.ledger.strike(things)
-            self._discarded.update(job.name for job in jobs)
+            for job in jobs:
+                self._kept.pop(job.name, None)
 
     def _unfinished(self) -> set[str]:
-        return {job.name for job in self._all if job.id and not job.status.ended} - self._discarded
+        return {name for name, job in self._kept.copy().items() if job.id and not job.status.ended}
 
     def _submit(self, jobs: list[Job], specs: Sequence[JobSpec], *, some_will_do: bool = False) -> dict[Job, Trouble]:
         """Returns the refusals. A refused job for which the scheduler finds another way is replaced in `jobs`."""
@@ -323,6 +326,7 @@ class Jobs:
         minutes = math.ceil((spec.time_limit or self.system.section.time_limit) / 60)
         job = Job(spec, name, stem, minutes, (10_000 + secrets.randbelow(30_000), 10_000 + secrets.randbelow(30_000)))
         self._all.append(job)
+        self._kept[name] = job
         return job
 
     def _flag(self, name: str) -> Path:

@@ -1,15 +1,18 @@
 """Keeps within a site's limits on one user's jobs. Once one is known to be in the way, the run's checks take turns."""
 
 import copy
+import itertools
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from seatrial import evidence, naming, waiting
 from seatrial.clients.batch import submitting
+from seatrial.clients.batch.calls import SharedQuery
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.model import Job, OwnLimit, QueueFull, Status
 from seatrial.errors import NotApplicable, Trouble
@@ -32,6 +35,9 @@ class Turns:
         self._timeouts = system.run.timeouts
         self._limited = system.run.folder.path / f"{system.name}-limits-jobs"
         self._ahead: tuple[frozenset[Status], float] = (frozenset(), 0)
+        self._unfinished = SharedQuery(lambda _: system.scheduler.unfinished(), system.pace)
+        self._refused = threading.Lock()
+        self._full: tuple[frozenset[Status], float] | None = None  # the queue that has had no room, and since when
 
     def submit(self, jobs: Sequence[Job], *, some_will_do: bool = False) -> dict[Job, Trouble]:
         """Returns the refusals. Under a limit on queued jobs it waits for room for all of them, or for some."""
@@ -63,14 +69,19 @@ class Turns:
         A refusal makes no job, so no job is submitted twice. A check that has jobs in the queue does not stand in
         line: it may need one more before it can end them.
         """
-        with self._in_line():
-            before = None
-            while True:
+        with self._in_line(), ExitStack() as turn:
+            for refusals in itertools.count():
                 try:
-                    return submit()
+                    result = submit()
+                    break
                 except QueueFull as refusal:
                     self._limited.touch()
-                    before = self._wait_for_room(refusal, before)
+                    if not refusals:  # or every refused thread of a sweep would try for each place that is freed
+                        turn.enter_context(self._refused)
+                        waiting.stop_if_interrupted()
+                    self._full = self._wait_for_room(refusal, self._full)
+        self._full = None
+        return result
 
     def is_moving(self) -> bool:
         """Whether this run's jobs are using up an `OwnLimit` in turn, so that waiting will help."""
@@ -128,7 +139,7 @@ class Turns:
 
     def queued(self) -> frozenset[Status]:
         """This run's unfinished jobs."""
-        listed = self._system.retrying(self._system.scheduler.unfinished)
+        listed = self._system.retrying(self._unfinished.ask)
         stamps = ((status, naming.read_name(status.name)) for status in listed)
         return frozenset(status for status, stamp in stamps if stamp and stamp.run == self._system.run.id)
 
