@@ -3,7 +3,8 @@
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
 from seatrial.profile.fields import FreeForm, LocalFile, Section, SystemSection, Word
 
@@ -65,11 +66,14 @@ class BetweenNodes(Section):
 class KubernetesSection(SystemSection):
     """A Kubernetes cluster."""
 
-    kubeconfig: LocalFile
-    """The kubeconfig file."""
+    in_cluster: bool = False
+    """seatrial runs in a pod of this cluster, and signs in as the pod's service account."""
 
-    context: Word
-    """The context in it. The current context is never used."""
+    kubeconfig: LocalFile | None = Field(default=None, validate_default=True)
+    """The kubeconfig file. It is needed unless `in_cluster` is set."""
+
+    context: Word | None = Field(default=None, validate_default=True)
+    """The context in the kubeconfig, which must be named. The current context is never used."""
 
     namespace: ObjectName | None = None
     """An existing namespace to work in. By default each run makes its own, and removes it."""
@@ -136,6 +140,15 @@ class KubernetesSection(SystemSection):
 
     def ignores(self, node: str) -> bool:
         return any(fnmatchcase(node, pattern) for pattern in self.ignore_nodes)
+
+    @field_validator("kubeconfig", "context")
+    @classmethod
+    def _one_way_to_sign_in(cls, value: object, info: ValidationInfo) -> object:
+        if value is None and info.data.get("in_cluster") is False:
+            raise PydanticKnownError("missing")
+        if value is not None and info.data.get("in_cluster"):
+            raise ValueError("cannot be given with in_cluster. Remove it or, if it is inherited, give it no value")
+        return value
 
     @model_validator(mode="after")
     def _settings_agree(self) -> "KubernetesSection":

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from seatrial import __version__, evidence, waiting
-from seatrial.clients.kubernetes.credentials import Credentials
+from seatrial.clients.kubernetes.credentials import Credentials, InCluster
 from seatrial.clients.kubernetes.resources import Json, Resource, dig
 from seatrial.errors import Busy, Failed, NotAllowed, Transient, Trouble, Unreachable
 from seatrial.text import duration, first
@@ -90,7 +90,10 @@ class Api:
             if self._credentials is None:
                 section, within = self._section, 2 * self.timeouts.call
                 scratch = self._scratch if self._scratch.is_dir() else None
-                self._credentials = Credentials(section.kubeconfig, section.context, within=within, scratch=scratch)
+                if section.kubeconfig and section.context:
+                    self._credentials = Credentials(section.kubeconfig, section.context, within=within, scratch=scratch)
+                else:
+                    self._credentials = InCluster(within=within, scratch=scratch)
             return self._credentials
 
     def with_patience(self, seconds: float) -> "Api":
@@ -267,8 +270,8 @@ class Api:
         if status == 401:
             kind = Transient if self.credentials.renew() else Unreachable
             return kind(
-                f"{server} does not accept the credentials of context {self._section.context} (401 Unauthorized)",
-                hint="Log in again, or renew the token or certificate in the kubeconfig.",
+                f"{server} does not accept the credentials of {self.credentials.whose} (401 Unauthorized)",
+                hint=self.credentials.if_refused,
             )
         if status == 429 and (seconds := response.headers.get("Retry-After", "")).isdecimal():
             waiting.sleep(min(int(seconds), self.timeouts.retry / 2))

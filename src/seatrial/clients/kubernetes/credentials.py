@@ -1,4 +1,4 @@
-"""From one context of a kubeconfig to an address, TLS settings and headers."""
+"""From one context of a kubeconfig, or a pod's service account, to an address, TLS settings and headers."""
 
 import base64
 import json
@@ -25,6 +25,8 @@ from seatrial.processes import die_with_parent
 from seatrial.secret_rules import is_secret
 from seatrial.text import duration, last, listing
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
 _RENEW_EARLY = 10.0
 _LARGEST = 16 * 2**20  # bytes, for a kubeconfig and for each file that it names
 _LOADING = threading.Lock()  # the loader reuses a file that another thread wrote, and may be about to remove
@@ -35,8 +37,11 @@ _CHECK_PROFILE = "Check kubernetes.kubeconfig and kubernetes.context in the prof
 class Credentials:
     """The `kubernetes` package reads the context. Credential plugins are run here, since it gives them no deadline."""
 
+    if_refused = "Log in again, or renew the token or certificate in the kubeconfig."
+
     def __init__(self, kubeconfig: Path, context: str, *, within: float, scratch: Path | None) -> None:
         self._file, self._context, self._within, self._scratch = kubeconfig, context, within, scratch
+        self.whose = f"context {context}"
         self._lock = threading.Lock()
         self._expires = 0.0
         self._authorization = ""
@@ -138,6 +143,34 @@ class Credentials:
 
     def _unusable(self, why: str) -> Unreachable:
         return Unreachable(f"kubeconfig {self._file}: {why}", hint=_CHECK_PROFILE)
+
+
+class InCluster(Credentials):
+    """What a kubelet gives a pod. The kubelet replaces the token before it expires, and `renew` then reads the new."""
+
+    if_refused = "Check that the pod's service account still exists."
+
+    def __init__(self, *, within: float, scratch: Path | None) -> None:
+        super().__init__(SERVICE_ACCOUNT / "token", "in-cluster", within=within, scratch=scratch)
+        self.whose = "the pod's service account"
+
+    def _read(self) -> tuple[Json, Json, Json]:
+        host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+        if not (host and port):
+            raise self._unusable("this is not a pod: KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
+        self.namespace = ""
+        address = f"[{host}]" if ":" in host else host
+        cluster = {"server": f"https://{address}:{port}", "certificate-authority": "ca.crt"}
+        entries = {"cluster": cluster, "user": {"tokenFile": "token"}}
+        entries["context"] = dict.fromkeys(entries, self._context)
+        document = {f"{kind}s": [{"name": self._context, kind: entry}] for kind, entry in entries.items()}
+        return document, cluster, entries["user"]
+
+    def _unusable(self, why: str) -> Unreachable:
+        return Unreachable(
+            f"cannot sign in with kubernetes.in_cluster: {why}",
+            hint="Run in a pod with automountServiceAccountToken, or set kubernetes.kubeconfig and context instead.",
+        )
 
 
 def _run_plugin(argv: list[str], env: dict[str, str], within: float) -> bytes:

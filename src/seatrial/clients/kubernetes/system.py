@@ -85,10 +85,11 @@ class Kubernetes(System):
             status = refusal.status if isinstance(refusal, Refused) else 403
             said = refusal.message if isinstance(refusal, Refused) else refusal.reason
             raise Unreachable(
-                f"{self.api.credentials.server} answers context {self.section.context} with {status}: {said}",
+                f"{self.api.credentials.server} answers {self.api.credentials.whose} with {status}: {said}",
                 hint="Check the server and the user of that context.",
             ) from None
-        return SystemInfo(str(version), facts={"server": self.api.credentials.server, "context": self.section.context})
+        context = self.section.context or "in-cluster"
+        return SystemInfo(str(version), facts={"server": self.api.credentials.server, "context": context})
 
     @property
     def namespace(self) -> str:
