@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from seatrial.profile.fields import SystemSection, Word
+from seatrial.profile.fields import LocalFile, SystemSection, Word
 from seatrial.profile.kubernetes import ObjectName
 
 KindName = Literal["Job", "JobSet", "PyTorchJob", "RayCluster"]
@@ -24,6 +24,15 @@ class KaiSection(SystemSection):
 
     admin_queues: list[ObjectName] = Field(default_factory=list)
     """Leaf queues that an admin made from `deploy/queues.yaml`, for a user who may not create queues."""
+
+    workloads: list[LocalFile] = Field(default_factory=list)
+    """Files with the site's own manifests. A harmless copy of each workload must be scheduled as a gang."""
+
+    max_workload_pods: int = Field(default=64, ge=1)
+    """A workload of `workloads` that has more pods is not submitted, and blocks its check."""
+
+    topologies: list[ObjectName] = Field(default_factory=list)
+    """Topologies that must exist, and each have every GPU node. By default all are tried, and may share the nodes."""
 
     priority_classes: dict[str, int] = Field(
         default={"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}

@@ -103,6 +103,13 @@ class Capacity:
         self.require_safe_to("pin a pod to a node")
         self._pinned = True
 
+    def exchange(self, need: Need, *, pin: bool = False) -> None:
+        """Give up the reservation for `need`, or for nothing if its count is 0. No pod of the check may hold a GPU."""
+        if pin:
+            self.require_safe_to("pin a pod to a node")
+        self._exchange([need] if need.count else [])
+        self._pinned = pin
+
     def take_whole_nodes(self) -> None:
         """Exchange the reservation for every free GPU of the fewest nodes that have two in all, and pin to them."""
         self.require_safe_to("fill a node")

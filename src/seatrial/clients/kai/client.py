@@ -199,9 +199,23 @@ class Kai:
         self._make_safe(manifest, may_evict=False, hostname=hostname)
         return self._submit(KaiPod(self, name, manifest, expendable=False, may_exit=True), queue, "train")
 
-    def pod_group(self, queue: Queue, minimum: int, *, priority: str = "train", may_evict: bool = False) -> str:
-        """Create a PodGroup, and return its name. A pod joins it by the annotation `pod-group-name`."""
+    def pod_group(
+        self,
+        queue: Queue,
+        minimum: int,
+        *,
+        priority: str = "train",
+        may_evict: bool = False,
+        topology: Json | None = None,
+    ) -> str:
+        """Create a PodGroup, and return its name. A pod joins it by the annotation `pod-group-name`.
+
+        `topology` is its `topologyConstraint`. Without a preemption delay, KAI may evict others to meet it.
+        """
         manifest = self.group_manifest(queue.name, minimum, priority)
+        if topology:
+            self.capacity.require_safe_to("keep a gang to one domain")
+            manifest["spec"]["topologyConstraint"] = topology
         if self.settings.preemption_delay and not may_evict:
             manifest["spec"]["preemptionDelay"] = templates.NEVER
         try:
