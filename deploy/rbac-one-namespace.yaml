@@ -49,7 +49,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [get, list, watch]}
-  - {apiGroups: [kai.scheduler], resources: [configs, schedulingshards], verbs: [list]}
+  - {apiGroups: [kai.scheduler], resources: [configs, schedulingshards, topologies], verbs: [list]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [podgroups.scheduling.run.ai]

@@ -10,6 +10,7 @@ POD_GROUPS = Resource("PodGroup", "podgroups", "scheduling.run.ai", "v2alpha2")
 BIND_REQUESTS = Resource("BindRequest", "bindrequests", "scheduling.run.ai", "v1alpha2")
 CONFIGS = Resource("Config", "configs", "kai.scheduler")
 SHARDS = Resource("SchedulingShard", "schedulingshards", "kai.scheduler")
+TOPOLOGIES = Resource("Topology", "topologies", "kai.scheduler", "v1alpha1")
 
 NO_ROOM = "PodSchedulingErrors"
 FRACTION, GPU_MEMORY = "gpu-fraction", "gpu-memory"  # the annotations that ask for part of a card

@@ -14,7 +14,7 @@ from seatrial.clients.kai.audit import Audit
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.install import OPERATOR, Install, Settings, discover
 from seatrial.clients.kai.launcher import KaiLauncher
-from seatrial.clients.kai.objects import BIND_REQUESTS, CONFIGS, FRACTION, POD_GROUPS, QUEUES, SHARDS
+from seatrial.clients.kai.objects import BIND_REQUESTS, CONFIGS, FRACTION, POD_GROUPS, QUEUES, SHARDS, TOPOLOGIES
 from seatrial.clients.kai.site_queues import QueueTree
 from seatrial.clients.kubernetes import permissions, removal
 from seatrial.clients.kubernetes.api import Forbidden, Refused
@@ -213,6 +213,7 @@ class KaiSystem(System):
             Permission("list", DEPLOYMENTS, "to check KAI's components", settings.namespace),
             Permission("list", PRIORITY_CLASSES, "to check KAI's priority classes"),
             Permission("list", CONFIGS, "to discover KAI's settings", optional=True),
+            Permission("list", TOPOLOGIES, "to check the site's topology", optional=not self.section.topologies),
             Permission("list", SHARDS, "to discover KAI's schedulers", optional=True),
             Permission("get", CRDS, "to see whether KAI has a preemption delay", name=str(POD_GROUPS), optional=True),
         ]

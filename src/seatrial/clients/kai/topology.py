@@ -12,17 +12,15 @@ from seatrial.clients.kai.capacity import BUSY_HINT
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
 from seatrial.clients.kai.domains import Room, Topology
-from seatrial.clients.kai.objects import NO_ROOM, POD_GROUPS
+from seatrial.clients.kai.objects import NO_ROOM, POD_GROUPS, TOPOLOGIES
 from seatrial.clients.kai.queues import Queue
 from seatrial.clients.kai.workloads import Gang, KaiPod
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.nodes import POD_GROUP, describe
-from seatrial.clients.kubernetes.resources import NODES, Json, Resource, dig
+from seatrial.clients.kubernetes.resources import NODES, Json, dig
 from seatrial.errors import Blocked, Busy, Failed, NodesFailed, NotAllowed, NotApplicable, Trouble
 from seatrial.systems import Finding
 from seatrial.text import duration, listing, plural
-
-TOPOLOGIES = Resource("Topology", "topologies", "kai.scheduler", "v1alpha1")
 
 _ROOMY = 32  # a GPU limit that is not in the way, and that deploy/queues.yaml has
 _PLUGIN_HINT = "See whether the SchedulingShard switches the topology plugin off, and read the scheduler's log."
@@ -63,7 +61,7 @@ def examine(kai: Kai) -> Iterator[Finding]:
     """For `doctor`. It only reads."""
     topologies = Topologies(kai)
     try:
-        with suppress(NotApplicable):
+        with suppress(NotApplicable, NotAllowed):  # a missing right has a finding of its own
             topologies.require_labels()
             yield Finding("ok", f"the GPU nodes have the labels of {listing(map(str, topologies.all))}")
     except Trouble as trouble:

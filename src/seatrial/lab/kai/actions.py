@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names, placement, shares
-from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Queue, Task, as_duration, seconds_in
+from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Node, Queue, Task, as_duration, seconds_in
 from seatrial.lab.kai.shares import Reason
 from seatrial.lab.kubernetes.objects import annotations_of, key_of, seconds_at, timestamp, uid_of
 
@@ -142,8 +142,16 @@ class _Cycle:
         """Place all of the tasks, or none of them and say why."""
         if reason := shares.over_capacity(self._cluster, job, tasks):
             return reason, {}
+        for nodes in placement.domains(self._cluster, job):
+            if not (failure := self._try_on(nodes, job, tasks, after_leavers)):
+                break
+        return failure
+
+    def _try_on(
+        self, nodes: list[Node], job: Job, tasks: list[Task], after_leavers: bool
+    ) -> tuple[Reason, dict[Task, str]] | None:
         for found, task in enumerate(tasks):
-            if not (why := placement.place(self._cluster, task, after_leavers=after_leavers)):
+            if not (why := placement.place(self._cluster, task, after_leavers=after_leavers, among=nodes)):
                 continue
             _withdraw(tasks[:found])
             message = f"Resources were not found for pod {key_of(task.pod)} due to: {why}"

@@ -12,6 +12,7 @@ from seatrial.lab.kai import installation, names
 from seatrial.lab.kai.part import Kai
 from seatrial.lab.kubernetes import credentials
 from seatrial.lab.kubernetes.api import ApiError
+from seatrial.lab.kubernetes.nodes import GPU_NODES, RACK_LABEL
 from seatrial.lab.kubernetes.objects import Object, collection, dig, path_of
 
 Change = Callable[[Kai], object]
@@ -44,6 +45,9 @@ CRAMPED_GANG = "kai/test_gang.py::test_gang_waits_until_all_members_fit_the_node
 ONE_DEVICE = "kai/test_sharing.py::test_fraction_and_memory_pods_share_one_device"
 OVERCOMMIT = "kai/test_sharing.py::test_no_device_is_promised_more_than_its_whole"
 RELEASE = "kai/test_sharing.py::test_reservation_is_released_after_the_last_sharer"
+LEVEL_LABELS = "kai/test_topology.py::test_gpu_nodes_have_every_topology_label"
+ONE_DOMAIN = "kai/test_topology.py::test_gang_lands_in_one_topology_domain"
+NO_DOMAIN = "kai/test_topology.py::test_gang_that_fits_no_topology_domain_waits"
 RECLAIM = "kai/test_fairness.py::test_queue_reclaims_its_quota"
 FAIR_SHARE = "kai/test_fairness.py::test_fair_share_follows_the_weights"
 
@@ -75,6 +79,10 @@ def _redeploy(part: Kai, component: str, **container: object) -> None:
     deployment = installation.deployment(component)
     deployment["spec"]["template"]["spec"]["containers"][0].update(container)
     part.admin.put(deployment)
+
+
+def _put_in_rack(rack: str | None) -> Change:
+    return lambda part: part.admin.patch(part.path("Node", GPU_NODES[0]), {"metadata": {"labels": {RACK_LABEL: rack}}})
 
 
 def _crash_the_group_controller(part: Kai) -> None:
@@ -307,6 +315,15 @@ FAULTS = [
         ONE_DEVICE,
         change=_edit("Config", "kai-config", {"admission": {"gpuFractionRuntimeClassName": "nvidia-cdi"}}),
     ),
+    Fault(
+        "kai-node-in-no-rack",
+        "a GPU node has lost the label of a topology level",
+        (LEVEL_LABELS,),
+        f"^{GPU_NODES[0]} lacks the label {RACK_LABEL} of Topology racks",
+        _put_in_rack(None),
+        _put_in_rack("a"),
+    ),
+    _fault("topology-ignored", "a required topology level has no effect", "in 2 domains", ONE_DOMAIN, NO_DOMAIN),
     _fault("cards-not-shared", "each sharing pod is given a card of its own", "do not share a device", ONE_DEVICE),
     _fault("cards-overpacked", "a card is promised up to twice over", "overcommitted", OVERCOMMIT),
     _fault("fraction-without-device", "a sharing pod starts, and has no device", "sees 0 GPUs", ONE_DEVICE, OVERCOMMIT),

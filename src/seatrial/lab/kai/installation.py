@@ -4,7 +4,7 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 
 from seatrial.lab.kai import names
-from seatrial.lab.kubernetes.nodes import CPU_NODE, service_account
+from seatrial.lab.kubernetes.nodes import CPU_NODE, RACK_LABEL, service_account
 from seatrial.lab.kubernetes.objects import Object, plural
 
 _TEXT, _WHOLE, _NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
@@ -89,8 +89,13 @@ def settings(layout: Layout = STOCK) -> list[Object]:
         make("SchedulingShard", "default", spec=shard),
         make("Queue", "default-parent-queue", spec={"resources": shares}),
         make("Queue", "default-queue", spec={"parentQueue": "default-parent-queue", "resources": shares}),
+        topology("racks", RACK_LABEL, "kubernetes.io/hostname"),
         *(make("PriorityClass", name, value=value) for name, value in names.PRIORITIES.items()),
     ]
+
+
+def topology(name: str, *levels: str) -> Object:
+    return make("Topology", name, spec={"levels": [{"nodeLabel": level} for level in levels]})
 
 
 def deployment(name: str, namespace: str = names.NAMESPACE) -> Object:

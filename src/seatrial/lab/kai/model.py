@@ -144,8 +144,10 @@ class Cluster:
         classes: Iterable[Object],
         bind_requests: Iterable[Object] = (),
         scheduler_name: str = names.SCHEDULER_NAME,
+        topologies: Iterable[Object] = (),
     ) -> None:
         self._scheduler_name = scheduler_name
+        self.levels = {name_of(each): [level["nodeLabel"] for level in each["spec"]["levels"]] for each in topologies}
         self.nodes = {node.name: node for node in map(Node, sorted(nodes, key=name_of))}
         self.largest_card = max(self.nodes.values(), key=lambda node: node.gpu_memory, default=None)
         self.queues: dict[str, Queue] = {}

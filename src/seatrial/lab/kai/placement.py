@@ -6,14 +6,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from seatrial.lab.home import is_broken
-from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Node, State, Task
+from seatrial.lab.kai.model import EPSILON, RESOURCES, Cluster, Job, Node, State, Task
 from seatrial.lab.kai.shares import figure
 from seatrial.lab.kubernetes.objects import Object, condition_of, dig, key_of, labels_of, namespace_of
 
 _SHORT_OF = {"gpu": "GPUs", "cpu": "CPU cores", "memory": "memory"}
 
 
-def place(cluster: Cluster, task: Task, *, after_leavers: bool) -> str:
+def domains(cluster: Cluster, job: Job) -> list[list[Node]]:
+    """The sets of nodes, of which the job's pods must keep to one. With no such set, one that is empty."""
+    constraint = job.spec.get("topologyConstraint") or {}
+    levels, required = cluster.levels.get(constraint.get("topology", ""), []), constraint.get("requiredTopologyLevel")
+    if not required or is_broken("kai-topology-ignored"):
+        return [list(cluster.nodes.values())]
+    found: dict[tuple[str, ...], list[Node]] = {}
+    for node in cluster.nodes.values():
+        labels = labels_of(node.object)
+        if required in levels and labels.keys() >= set(levels):
+            found.setdefault(tuple(labels[level] for level in levels[: levels.index(required) + 1]), []).append(node)
+    return [nodes for nodes in found.values() if all(task.node in nodes for task in job.having("placed"))] or [[]]
+
+
+def place(cluster: Cluster, task: Task, *, after_leavers: bool, among: list[Node] | None = None) -> str:
     """Put the task on the fullest node that has room, or return why none has.
 
     With `after_leavers`, room that is held by terminating pods counts as free.
@@ -23,7 +37,7 @@ def place(cluster: Cluster, task: Task, *, after_leavers: bool) -> str:
     holding: tuple[State, ...] = ("placed",) if after_leavers else ("placed", "leaving")
     complaints: Counter[str] = Counter()
     options = []
-    for node in cluster.nodes.values():
+    for node in cluster.nodes.values() if among is None else among:
         others = [other for other in cluster.tasks if other.node is node and other.state in holding]
         card = _card_with_room(task, node, others)
         free = {resource: node.capacity[resource] - _used(others, resource) for resource in RESOURCES}

@@ -64,6 +64,7 @@ def _cluster(view: View, sees: Callable[[Object], bool]) -> Cluster:
         classes=view.classes,
         bind_requests=view.bind_requests,
         scheduler_name=view.scheduler_name,
+        topologies=view.topologies,
     )
 
 

@@ -22,6 +22,7 @@ class View:
         self.classes = self._mirror("PriorityClass")
         self.configs = self._mirror("Config")
         self.shards = self._mirror("SchedulingShard")
+        self.topologies = self._mirror("Topology")
         self.deployments = self._mirror("Deployment")
 
     @property

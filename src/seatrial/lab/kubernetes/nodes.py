@@ -8,6 +8,7 @@ CPU_NODE = "cpu-1"
 NODES = (CPU_NODE, *GPU_NODES)
 LAB_LABEL = "seatrial.io/lab-node"
 """Marks the nodes that the agent plays. Any other Node, and any pod bound to one, is only a record."""
+RACK_LABEL = "lab.example/rack"
 DRIVER = "nvidia-driver-daemonset"
 DRIVER_NAMESPACE = "gpu-operator"
 
@@ -26,6 +27,7 @@ def node(name: str, port: int, version: str) -> Object:
     }
     if name in GPU_NODES:
         labels |= {
+            RACK_LABEL: "ab"[GPU_NODES.index(name) // 2],
             "nvidia.com/gpu.present": "true",
             "nvidia.com/gpu.count": str(fleet.PER_NODE),
             "nvidia.com/gpu.memory": str(fleet.MEMORY_MIB),
