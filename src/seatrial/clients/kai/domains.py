@@ -42,7 +42,7 @@ class Topology:
 
     def levels_to_try(self) -> list[str]:
         """Narrowest first. Single nodes come last, since they show the least."""
-        return sorted(self.levels[::-1], key=HOSTNAME.__eq__)
+        return sorted(self.levels, key=lambda level: (level == HOSTNAME, -self.levels.index(level)))
 
 
 @dataclass(frozen=True)
