@@ -27,6 +27,11 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [scheduling.run.ai], resources: [bindrequests], verbs: [get]}
+  # Optional: each kind of workload that is to be proven a gang. Without its line, its check is not applicable.
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [create, get, list, delete]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, get, list, delete]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [create, get, list, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

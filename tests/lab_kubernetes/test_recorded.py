@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from seatrial.lab.kai import actions, admission, controllers, installation, names, scheduler
+from seatrial.lab.kai import actions, admission, controllers, grouper, installation, names, scheduler
 from seatrial.lab.kai.model import Cluster
 from seatrial.lab.kubernetes import nodes
 from seatrial.lab.kubernetes.api import ApiError
@@ -77,7 +77,7 @@ def test_a_lone_pod_gets_the_same_group(name):
     scene = recorded(name)
     groups = {key_of(group): group for group in scene["podgroups"]}
 
-    for ours in map(controllers.group_for, scene["pods"]):
+    for ours in map(grouper.group_for, scene["pods"]):
         assert ours["spec"] == groups[key_of(ours)]["spec"]
         assert ours["metadata"]["ownerReferences"] == groups[key_of(ours)]["metadata"]["ownerReferences"]
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial.lab.kai import actions, controllers, installation, names
+from seatrial.lab.kai import actions, grouper, installation, names
 from seatrial.lab.kai.model import Cluster
 from seatrial.lab.kubernetes import nodes
 from seatrial.lab.kubernetes.objects import GPU, name_of, timestamp
@@ -42,7 +42,7 @@ class Scene:
         born = {"uid": str(serial), "resourceVersion": serial, "creationTimestamp": timestamp(NOW - 999 + serial)}
         pod["metadata"] |= born | {"labels": {names.QUEUE_LABEL: queue}, "annotations": dict(notes)}
         if names.POD_GROUP not in notes:
-            self.groups.append(controllers.group_for(pod))
+            self.groups.append(grouper.group_for(pod))
             self.groups[-1]["metadata"] |= born | {"annotations": {}}
             pod["metadata"]["annotations"][names.POD_GROUP] = name_of(self.groups[-1])
         self.pods.append(pod)

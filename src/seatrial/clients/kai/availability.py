@@ -9,10 +9,12 @@ from seatrial.clients.kai.kinds import Kind, Release, read_release
 from seatrial.clients.kubernetes import discovery
 from seatrial.clients.kubernetes.api import Api, Forbidden
 from seatrial.clients.kubernetes.permissions import Permission, missing_verbs
-from seatrial.clients.kubernetes.resources import DEPLOYMENTS, Json
+from seatrial.clients.kubernetes.resources import DEPLOYMENTS, Json, dig
 from seatrial.errors import Failed, NotAllowed, NotApplicable, Trouble
 
 _FIRST_WITH_DELAY = (0, 17, 0)
+_GRANT = "Have an admin apply what `seatrial show deploy/rbac.yaml` prints"
+_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _NAMESPACE_FLAG = re.compile(r"(?:^| )--?(?:watch-)?namespace[= ](\S+)")
 _NAMESPACE_VARIABLES = ("KUBEFLOW_NAMESPACE", "WATCH_NAMESPACE")
 
@@ -68,6 +70,18 @@ def too_old(kind: Kind, installed: str) -> Obstacle:
     return Obstacle(f"{installed} cannot start a {kind} as a gang: that came in {_tag(kind.since)}", "Upgrade KAI")
 
 
+def stays_suspended(kind: Kind, stored: Json) -> bool:
+    """Kueue suspends a workload when it is created, and resumes only one that names a queue of Kueue."""
+    return bool(dig(stored, *kind.suspend)) and not dig(stored, "metadata", "labels", _KUEUE_LABEL)
+
+
+def suspended(kind: Kind) -> NotAllowed:
+    return NotAllowed(
+        f"the site keeps our {kind} suspended, as Kueue does, so it gets no pods",
+        hint=f"Set kubernetes.namespace to one that Kueue does not manage, or {_KUEUE_LABEL} in kubernetes.labels.",
+    )
+
+
 def controllers_of(api: Api, kind: Kind) -> list[Controller] | None:
     """Found by name, in any namespace. None for a kind of Kubernetes itself, or if we may not look."""
     if not kind.controller:
@@ -111,9 +125,13 @@ def _find_obstacle(system: Shared, kind: Kind) -> Obstacle | None:
         reason = f"{kind} is not installed: the API server does not serve {resource} ({resource.version})"
         return Obstacle(reason, f"Install {kind.controller}")
     needed = Permission("create get list delete", resource, "", system.cluster.section.namespace or "")
-    if verbs := missing_verbs(api, needed):
+    try:
+        verbs = missing_verbs(api, needed)
+    except Forbidden as refusal:
+        return Obstacle(f"we cannot ask whether the user may create a {kind}: {refusal.reason}", _GRANT, ours=True)
+    if verbs:
         reason = f"the user may not {', '.join(verbs)} {needed.target}"
-        return Obstacle(reason, "Have an admin apply deploy/rbac.yaml or deploy/rbac-one-namespace.yaml", ours=True)
+        return Obstacle(reason, _GRANT, ours=True)
     if kind.since and () < (installed := release(system)) < kind.since:
         return too_old(kind, f"KAI {_tag(installed)}")
     return None

@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from seatrial.allocator import Reservation
-from seatrial.clients.kai import priorities, templates, topology
+from seatrial.clients.kai import availability, priorities, templates, topology
 from seatrial.clients.kai.admission import NO_SHARING_HINT
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
+from seatrial.clients.kai.kinds import KINDS, Kind
 from seatrial.clients.kai.objects import FRACTION, GPU_MEMORY, POD_GROUPS, QUEUES
-from seatrial.clients.kubernetes.api import Forbidden
+from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, PODS, Json
-from seatrial.errors import Blocked, NotApplicable
+from seatrial.errors import Blocked, Failed, NotApplicable
 from seatrial.systems import Finding
 
 _UNFORESEEN = (
@@ -33,6 +34,36 @@ def examine(system: Shared) -> list[Finding]:
     firsts = [finding for at, finding in enumerate(found) if finding.remedy not in (f.remedy for f in found[:at])]
     admitted = Finding("ok", "a dry run admits the queues, pod groups and pods of a run")
     return [*(firsts or [admitted]), Finding("ok", _UNFORESEEN), *topology.examine(kai)]
+
+
+def examine_kinds(system: Shared) -> list[Finding]:
+    """One finding for each kind of workload."""
+    kai = Kai(system, lambda: Reservation("", {}))
+    with kai.cluster.dry_runs():
+        return [_examine_kind(kai, kind) for kind in KINDS.values()]
+
+
+def _examine_kind(kai: Kai, kind: Kind) -> Finding:
+    cluster = kai.cluster
+    found = availability.obstacle_to(kai.system, kind) or availability.verdict_on(
+        availability.controllers_of(cluster.api, kind) or [], kind, cluster.section.namespace or ""
+    )
+    if isinstance(found, Failed):
+        return Finding("problem", found.reason, found.hint)
+    if found and str(kind) in kai.section.kinds:
+        return Finding("problem", found.reason, found.error(kai.system, kind).hint)
+    if found:
+        text = f"no {kind} will be tried: {found.reason}"
+        return Finding("warning", text, f"{found.remedy}.") if found.ours else Finding("ok", text)
+    with suppress(Forbidden, Refused):  # the other findings name a missing right; `default` may refuse what ours takes
+        manifest = kai.owners.addressed(kind, kai.owners.example(kind), kai.run.name("leaf"), str(kind))
+        if problem := cluster.foresee(f"a {kind}", kind.resource, manifest):
+            return problem
+        admitted = cluster.api.post(kind.resource, manifest, cluster.namespace, dry_run=True)
+        if availability.stays_suspended(kind, admitted):
+            trouble = availability.suspended(kind)
+            return Finding("problem", trouble.reason, trouble.hint)
+    return Finding("ok", f"a {kind} will be tried as a gang")
 
 
 def _obstacles(kai: Kai) -> Iterator[Finding]:

@@ -16,14 +16,12 @@ from seatrial.clients.kai.workloads import KaiPod, Members, PodContext
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.pods import PodState
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, dig
-from seatrial.errors import DidNotStart, Failed, NotAllowed, Trouble
+from seatrial.errors import DidNotStart, Failed, Trouble
 from seatrial.ledger import Thing
 from seatrial.text import duration, first, listing, plural
 
 OWNER_LABEL = "seatrial.io/owner"
 
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_KUEUE_HINT = f"Set kubernetes.namespace to one that Kueue does not manage, or {_KUEUE_LABEL} in kubernetes.labels."
 _REFUSED = re.compile(r"is forbidden|denied|is invalid|failed calling webhook")
 _MAY_PASS = re.compile(r"exceeded quota|status unknown for quota|failed calling webhook|serviceaccount .* not found")
 _USUALLY_WITHIN = 3.0  # seconds in which a working controller makes pods; after that, its Deployment is looked at
@@ -100,7 +98,8 @@ class Owner(Members):
         wanted, within, began = count or self.size, self._kai.run.timeouts.react, time.monotonic()
 
         def look() -> int:
-            made = len(self._pods.objects())
+            self._pods.require_fresh()
+            made = sum(not pod.state.leaving for pod in self.members)
             self._take_charge()
             if made < wanted and (trouble := self._known_trouble(time.monotonic() - began)):
                 raise trouble
@@ -208,8 +207,8 @@ class Owner(Members):
 
     def _known_trouble(self, waited: float) -> Trouble | None:
         """What no more waiting will change."""
-        if dig(self.stored, *self.kind.suspend) and _KUEUE_LABEL not in self.stored["metadata"]["labels"]:
-            return self._suspended()
+        if availability.stays_suspended(self.kind, self.stored):
+            return availability.suspended(self.kind)
         if refusal := self._warning(lambda event: _is_refusal(event) and not _MAY_PASS.search(event["message"])):
             return self._not_admitted(refusal)
         if waited < _USUALLY_WITHIN or self.members:
@@ -221,7 +220,7 @@ class Owner(Members):
         if refusal := self._warning(_is_refusal):
             return self._not_admitted(refusal)
         if dig(self._cluster.api.find(self.kind.resource, self.name, self._namespace), *self.kind.suspend):
-            return self._suspended()
+            return availability.suspended(self.kind)
         if self.controllers == [] and not self.members:
             reason = f"{self.kind} has no controller: no Deployment has {self.kind.controller} in its name, and we saw"
             raise self._error(Obstacle(f"{reason} {made}", f"Install {self.kind.controller}"))
@@ -233,7 +232,9 @@ class Owner(Members):
         )
 
     def _why_ungrouped(self, stall: DidNotStart) -> Trouble:
-        said = self._warning(lambda event: event.get("reason") == "PodGrouperWarning")
+        said = self._warning(
+            lambda event: event.get("reason") == "PodGrouperWarning" and "already exists" not in event["message"]
+        )
         return DidNotStart(f"{stall.reason}; it said: {said}", hint=stall.hint) if said else stall
 
     def _warning(self, wanted: Callable[[Json], object]) -> str:
@@ -245,9 +246,6 @@ class Owner(Members):
     def _not_admitted(self, message: str) -> Trouble:
         what = f"what the {self.kind} controller made for us"
         return self._cluster.not_admitted(what, Refused(403, message))
-
-    def _suspended(self) -> Trouble:
-        return NotAllowed(f"the site keeps {self} suspended, as Kueue does, so it has no pods", hint=_KUEUE_HINT)
 
     def _error(self, obstacle: Obstacle) -> Trouble:
         return obstacle.error(self._kai.system, self.kind)

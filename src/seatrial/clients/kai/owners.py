@@ -90,6 +90,7 @@ class Owners:
         kai, manifest = self._kai, copy.deepcopy(manifest)
         section, settings, given = kai.cluster.section, kai.settings, manifest.get("metadata") or {}
         labels = section.labels | (given.get("labels") or {}) | settings.pool_labels | {settings.queue_label: queue}
+        labels["kai.scheduler/preemptibility"] = "preemptible"  # a site's default for the kind may need quota
         metadata = {
             "name": kai.run.name(purpose),
             "labels": {key: value for key, value in labels.items() if key not in _PRIORITY_LABELS},

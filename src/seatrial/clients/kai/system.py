@@ -189,6 +189,7 @@ class KaiSystem(System):
             remedy = "Install KAI with global.gpuSharing=true, or set kai.gpu_sharing: false."
             yield Finding("problem", "GPU sharing is disabled, and the profile expects it", remedy)
         yield from foresight.examine(self)
+        yield from foresight.examine_kinds(self)
         if settings.node_pools and (others := self._other_pools()):
             text = f"KAI is tested in {pools.title(settings.pool)}, and not in {listing(map(pools.title, others))}"
             yield Finding("warning", text, "To test another shard, run again with kai.node_pool.")

@@ -1,26 +1,22 @@
-"""The small components: operator, pod grouper, and the controllers that keep status up to date."""
+"""The small components: operator, garbage collector, and the controllers that keep status up to date."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Iterator
 
 from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names
-from seatrial.lab.kai.installation import deployment, make
-from seatrial.lab.kai.model import RESOURCES, Cluster, Job, as_duration
+from seatrial.lab.kai.installation import deployment
+from seatrial.lab.kai.model import RESOURCES, Cluster, Job
 from seatrial.lab.kai.shares import as_quantity
 from seatrial.lab.kai.view import View
 from seatrial.lab.kubernetes.objects import (
     GPU,
     Object,
-    annotations_of,
     condition_of,
     dig,
-    has_ended,
     is_ending,
-    labels_of,
     name_of,
     namespace_of,
-    reference_to,
     timestamp,
     uid_of,
 )
@@ -64,42 +60,23 @@ def _conditions(item: Object, up: bool) -> Iterator[Object]:
 
 def collect_garbage(view: View) -> Work:
     """Kubernetes does this too, but only once it has noticed the new kinds, which takes it half a minute."""
-    for item in (*view.groups, *view.bind_requests):
+    custom = [view.mirrors[kind] for kind in names.CONTROLLERS]
+    waiting = {uid_of(item): item for mirror in custom for item in mirror if is_ending(item)}
+    ending = set(waiting)
+
+    def goes(owner: Object) -> bool:
+        mirror = view.mirrors.get(owner["kind"])
+        return owner["uid"] in ending or bool(mirror and mirror.saw_deleted(owner["uid"]))
+
+    for item in (*view.groups, *view.bind_requests, *view.mirrors["Job"], *view.pods):
         owners = item["metadata"].get("ownerReferences", [])
-        if owners and not is_ending(item) and all(view.pods.saw_deleted(owner["uid"]) for owner in owners):
-            yield view.delete(item)
-
-
-def group_pods(view: View) -> Work:
-    for pod in view.pods:
-        ours = pod["spec"].get("schedulerName") == view.scheduler_name
-        if ours and names.POD_GROUP not in annotations_of(pod) and not is_ending(pod) and not has_ended(pod):
-            yield _group(view, pod)
-
-
-async def _group(view: View, pod: Object) -> None:
-    group = group_for(pod, str(view.setting("global", "queueLabelKey", default=names.QUEUE_LABEL)))
-    if not view.groups.get(f"{namespace_of(pod)}/{name_of(group)}"):
-        await view.create(group)
-    await view.patch(pod, {"metadata": {"annotations": {names.POD_GROUP: name_of(group)}}})
-
-
-def group_for(pod: Object, queue_label: str = names.QUEUE_LABEL) -> Object:
-    """The PodGroup of a pod that names none. Every pod counts as its own top owner."""
-    labels, annotations = labels_of(pod), annotations_of(pod)
-    spec: Object = {
-        "minMember": 1,
-        "queue": labels.get(queue_label, "default-queue"),
-        "priorityClassName": labels.get("priorityClassName") or pod["spec"].get("priorityClassName") or "train",
-        "topologyConstraint": {},
-    }
-    if preemptibility := labels.get("kai.scheduler/preemptibility"):
-        spec["preemptibility"] = preemptibility
-    if delay := annotations.get("kai.scheduler/preemption-delay"):
-        spec["preemptionDelay"] = as_duration(delay)
-    group = make("PodGroup", f"pg-{name_of(pod)}-{uid_of(pod)}", namespace_of(pod), spec=spec)
-    group["metadata"] |= {"labels": labels, "annotations": annotations, "ownerReferences": [reference_to(pod)]}
-    return group
+        if owners and all(map(goes, owners)):
+            waiting.pop(owners[0]["uid"], None)
+            if not is_ending(item):
+                yield view.delete(item, propagationPolicy="Foreground" if item["kind"] == "Job" else "Background")
+    for item in waiting.values():
+        if item["metadata"].get("finalizers") == ["foregroundDeletion"]:
+            yield view.patch(item, {"metadata": {"finalizers": None}})
 
 
 def account_for_groups(view: View, cluster: Cluster) -> Work:

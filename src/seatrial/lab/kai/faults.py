@@ -6,6 +6,7 @@ as an admin might.
 
 from base64 import b64encode
 from collections.abc import Callable
+from dataclasses import replace
 
 from seatrial.lab.faults import Fault
 from seatrial.lab.kai import installation, names
@@ -42,6 +43,7 @@ GANG = "kai/test_gang.py::test_gang_starts_together_or_not_at_all"
 INCOMPLETE_GANG = "kai/test_gang.py::test_incomplete_gang_waits_for_its_last_member"
 ELASTIC_GANG = "kai/test_gang.py::test_elastic_gang_runs_as_many_members_as_fit"
 CRAMPED_GANG = "kai/test_gang.py::test_gang_waits_until_all_members_fit_the_nodes"
+KINDS = {kind: f"kai/test_kinds.py::test_kind_starts_as_a_gang[{kind}]" for kind in ("Job", *names.CONTROLLERS)}
 ONE_DEVICE = "kai/test_sharing.py::test_fraction_and_memory_pods_share_one_device"
 OVERCOMMIT = "kai/test_sharing.py::test_no_device_is_promised_more_than_its_whole"
 RELEASE = "kai/test_sharing.py::test_reservation_is_released_after_the_last_sharer"
@@ -66,9 +68,9 @@ def _switch_off(action: str) -> Change:
     return _edit("SchedulingShard", "default", {"actions": {action: {"enabled": False}}})
 
 
-def _stop(component: str) -> Change:
+def _stop(*components: str) -> Change:
     def change(part: Kai) -> None:
-        for name in (names.OPERATOR, component):  # the operator would start it again
+        for name in (names.OPERATOR, *components):  # the operator would start it again
             _edit("Deployment", name, {"replicas": 0})(part)
             part.wait_until(f"{name} to stop", lambda: not part.pods_of(name))  # noqa: B023
 
@@ -180,6 +182,7 @@ FAULTS = [
         "pod-grouper is stopped",
         COMPONENTS,
         CANARY,
+        KINDS["Job"],
         change=_stop(names.GROUPER),
     ),
     _fault(
@@ -288,10 +291,25 @@ FAULTS = [
     _fault(
         "gang-ignored",
         "the members of a gang are placed one by one",
-        r"was bound .*(refused the gang|incomplete|the other)",
+        r"was bound .*(refused the \w+ as|incomplete|the other)",
         GANG,
         INCOMPLETE_GANG,
         CRAMPED_GANG,
+        *KINDS.values(),
+    ),
+    _fault(
+        "owners-ignored", "each pod of a workload gets a group of its own", "did not make one gang", *KINDS.values()
+    ),
+    replace(
+        _fault("groups-not-owned", "a PodGroup outlives its workload", "still there: PodGroup", KINDS["PyTorchJob"]),
+        settings=(*SETTINGS, "timeouts.cleanup=8s"),
+    ),
+    _fault(
+        "controllers-stopped",
+        "the controllers of JobSets, PyTorchJobs and RayClusters are scaled to 0",
+        r"controller is not working: \S+ is stopped",
+        *(KINDS[kind] for kind in names.CONTROLLERS),
+        change=_stop(*names.CONTROLLERS.values()),
     ),
     _fault(
         "elastic-never-grows",

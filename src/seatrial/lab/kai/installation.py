@@ -27,6 +27,8 @@ _SPECS: dict[str, Object] = {
     ),
     "PodGroup": _record(
         minMember=_WHOLE,
+        minSubGroup=_WHOLE,
+        subGroups={"type": "array", "items": _ANYTHING},
         queue=_TEXT,
         priorityClassName=_TEXT,
         preemptibility=_TEXT,
@@ -39,6 +41,7 @@ _SPECS: dict[str, Object] = {
     "Config": _ANYTHING,
     "SchedulingShard": _ANYTHING,
     "Topology": _ANYTHING,
+    **dict.fromkeys(names.CONTROLLERS, _ANYTHING),
 }
 
 
@@ -66,7 +69,7 @@ def make(kind: str, name: str, namespace: str = "", **fields: object) -> Object:
 
 def foundations(layout: Layout = STOCK) -> list[Object]:
     """What the rest needs to be there: definitions, namespaces and their accounts."""
-    namespaces = (layout.namespace, layout.reservations)
+    namespaces = (layout.namespace, layout.reservations, names.CONTROLLER_NAMESPACE)
     return [
         *map(definition, _SPECS),
         *({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in namespaces),
@@ -118,6 +121,10 @@ def deployment(name: str, namespace: str = names.NAMESPACE) -> Object:
     item = make("Deployment", name, namespace, spec=spec)
     item["metadata"]["labels"] = {"app": name}
     return item
+
+
+def controllers() -> list[Object]:
+    return [deployment(name, names.CONTROLLER_NAMESPACE) for name in names.CONTROLLERS.values()]
 
 
 def webhooks(port: int, authority: bytes, layout: Layout = STOCK) -> list[Object]:
@@ -173,7 +180,7 @@ def definition(kind: str) -> Object:
         "metadata": {"name": f"{plural(kind)}.{group}"},
         "spec": {
             "group": group,
-            "scope": "Namespaced" if kind in ("PodGroup", "BindRequest") else "Cluster",
+            "scope": "Namespaced" if kind in ("PodGroup", "BindRequest", *names.CONTROLLERS) else "Cluster",
             "names": {"kind": kind, "plural": plural(kind)},
             "versions": [served],
         },

@@ -116,7 +116,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self.spec: Object = self.group.get("spec", {})
-        self.minimum: int = self.spec.get("minMember") or 1
+        self.minimum: int = _fewest(self.spec, self.spec.get("subGroups", [])) or 1
         self.created = seconds_at(self.group["metadata"]["creationTimestamp"])
         declared = self.spec.get("preemptibility")
         self.preemptible: bool = declared == "preemptible" if declared else self.priority < 100
@@ -207,6 +207,12 @@ def seconds_in(duration: str | None) -> float:
 def as_duration(text: str) -> str:
     """With the smaller units that Go adds: `24h` becomes `24h0m0s`."""
     return text + {"h": "0m0s", "m": "0s"}.get(text[-1], "")
+
+
+def _fewest(level: Object, subgroups: list[Object]) -> int:
+    """Only the number counts: real KAI also sees to it that each subgroup has its own share."""
+    children = sorted(_fewest(each, subgroups) for each in subgroups if each.get("parent") == level.get("name"))
+    return int(level.get("minMember") or sum(children[: level.get("minSubGroup")]))
 
 
 def _number(text: str | None) -> float:

@@ -14,6 +14,13 @@ QUEUE_CONTROLLER = "queue-controller"
 ADMISSION = "admission"
 COMPONENTS = (OPERATOR, SCHEDULER, BINDER, GROUPER, GROUP_CONTROLLER, QUEUE_CONTROLLER, ADMISSION)
 
+CONTROLLER_NAMESPACE = "controllers"
+CONTROLLERS = {
+    "JobSet": "jobset-controller-manager",
+    "PyTorchJob": "training-operator",
+    "RayCluster": "kuberay-operator",
+}
+
 API_VERSIONS = {
     "Queue": "scheduling.run.ai/v2",
     "PodGroup": "scheduling.run.ai/v2alpha2",
@@ -23,6 +30,10 @@ API_VERSIONS = {
     "Topology": "kai.scheduler/v1alpha1",
     "PriorityClass": "scheduling.k8s.io/v1",
     "Deployment": "apps/v1",
+    "Job": "batch/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "PyTorchJob": "kubeflow.org/v1",
+    "RayCluster": "ray.io/v1",
     "ConfigMap": "v1",
     "Node": "v1",
     "Pod": "v1",
@@ -32,6 +43,7 @@ PRIORITIES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 1
 QUEUE_LABEL = "kai.scheduler/queue"
 POOL_LABEL = "kai.scheduler/node-pool"
 POD_GROUP = "pod-group-name"
+MIN_MEMBER = "kai.scheduler/batch-min-member"
 GPU_GROUP = "runai-gpu-group"
 FRACTION = "gpu-fraction"
 GPU_MEMORY = "gpu-memory"

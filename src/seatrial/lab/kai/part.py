@@ -35,7 +35,9 @@ class Kai(Part):
         self.layout, self.webhooks = layout, self._webhooks_of(layout)
         for item in (*installation.foundations(layout), *self._deployments(), *self.webhooks):
             self.admin.put(item)
-        self.wait_until("KAI's components", lambda: all(map(self.is_ready, layout.components)))
+        self.wait_until(
+            "KAI's components", lambda: all(map(self.is_ready, [*layout.components, *names.CONTROLLERS.values()]))
+        )
         for item in installation.settings(layout):
             self.wait_until(path_of(item), partial(self._put, item))
         for path in set(map(path_of, before)) - set(map(path_of, self._deployments())):
@@ -43,11 +45,11 @@ class Kai(Part):
         self.wait_until("KAI to report itself ready", self._reports_ready)
 
     def path(self, kind: str, name: str) -> str:
-        namespace = self.layout.namespace if kind == "Deployment" else ""
+        namespace = self._namespace_of(name) if kind == "Deployment" else ""
         return path_of(installation.make(kind, name, namespace))
 
     def pods_of(self, component: str) -> list[Object]:
-        path = f"/api/v1/namespaces/{self.layout.namespace}/pods?labelSelector=app={component}"
+        path = f"/api/v1/namespaces/{self._namespace_of(component)}/pods?labelSelector=app={component}"
         return list(self.admin.get(path)["items"])
 
     def is_ready(self, component: str) -> bool:
@@ -56,8 +58,12 @@ class Kai(Part):
         counts = {status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")}
         return counts == {1} and status["observedGeneration"] == deployment["metadata"]["generation"]
 
+    def _namespace_of(self, component: str) -> str:
+        return names.CONTROLLER_NAMESPACE if component in names.CONTROLLERS.values() else self.layout.namespace
+
     def _deployments(self) -> list[Object]:
-        return [installation.deployment(name, self.layout.namespace) for name in self.layout.components]
+        own = [installation.deployment(name, self.layout.namespace) for name in self.layout.components]
+        return own + installation.controllers()
 
     def _put(self, item: Object) -> bool:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from seatrial.lab.kai import admission, binder, controllers, names
+from seatrial.lab.kai import admission, binder, controllers, grouper, names, operators
 from seatrial.lab.kai.model import Cluster
 from seatrial.lab.kai.scheduler import Scheduler
 from seatrial.lab.kai.view import View
@@ -29,7 +29,7 @@ def work(view: View, schedulers: dict[str, Scheduler]) -> Iterator[Awaitable[obj
     cluster = _cluster(view, lambda _: True)
     components = {
         names.OPERATOR: controllers.operate(view),
-        names.GROUPER: controllers.group_pods(view),
+        names.GROUPER: grouper.work(view),
         names.BINDER: binder.work(view),
         names.GROUP_CONTROLLER: controllers.account_for_groups(view, cluster),
         names.QUEUE_CONTROLLER: controllers.account_for_queues(view, cluster),
@@ -37,6 +37,7 @@ def work(view: View, schedulers: dict[str, Scheduler]) -> Iterator[Awaitable[obj
     for shard in view.shards:  # last, since a scheduler tries things out on `cluster`
         components[view.scheduler_of(shard)] = schedulers[name_of(shard)].work(shard, _seen_by(view, shard, cluster))
     yield from controllers.collect_garbage(view)
+    yield from operators.work(view)
     for component, writes in components.items():
         if view.is_up(component):
             try:

@@ -24,6 +24,8 @@ class View:
         self.shards = self._mirror("SchedulingShard")
         self.topologies = self._mirror("Topology")
         self.deployments = self._mirror("Deployment")
+        for kind in ("Job", *names.CONTROLLERS):
+            self._mirror(kind)
 
     @property
     def in_step(self) -> bool:
@@ -44,8 +46,8 @@ class View:
     def scheduler_of(self, shard: Object) -> str:
         return f"{self.scheduler_name}-{name_of(shard)}"
 
-    def is_up(self, component: str) -> bool:
-        deployment = self.deployments.get(f"{self.namespace}/{component}")
+    def is_up(self, component: str, namespace: str = "") -> bool:
+        deployment = self.deployments.get(f"{namespace or self.namespace}/{component}")
         return bool(dig(deployment, "spec", "replicas") and dig(deployment, "status", "readyReplicas"))
 
     def setting(self, *keys: str, default: object = None) -> object:
@@ -63,8 +65,8 @@ class View:
         if change := {k: _merge_patch(now.get(k), v or None) for k, v in fields.items() if now.get(k) != (v or None)}:
             await self.patch(item, {"status": change}, "status")
 
-    async def delete(self, item: Object) -> None:
-        self._learn(await self.api.delete(item))
+    async def delete(self, item: Object, **options: object) -> None:
+        self._learn(await self.api.delete(item, **options))
 
     def _learn(self, item: Object) -> Object:
         if item["kind"] in self.mirrors:
