@@ -21,7 +21,7 @@ import yaml
 from seatrial import reading, redaction
 from seatrial.clients.kubernetes.resources import Json, dig
 from seatrial.errors import BadInput, Unreachable
-from seatrial.processes import die_with_parent
+from seatrial.processes import tie_to_parent
 from seatrial.secret_rules import is_secret
 from seatrial.text import duration, last, listing
 
@@ -183,7 +183,7 @@ def _run_plugin(argv: list[str], env: dict[str, str], within: float) -> bytes:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=die_with_parent,
+            preexec_fn=tie_to_parent,
         )
     except OSError as error:
         raise Unreachable(f"{name} cannot be run: {error.strerror}", hint="Install it, or put it on PATH.") from None
