@@ -15,8 +15,7 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home seatrial \
     && install --directory --owner seatrial /reports
 COPY --from=build /opt/seatrial /opt/seatrial
-COPY ci/nightly.py /opt/seatrial/nightly.py
 ENV PATH=/opt/seatrial/bin:$PATH SEATRIAL_REPORTS=/reports
 USER 10001
 WORKDIR /home/seatrial
-ENTRYPOINT ["tini", "--", "python", "/opt/seatrial/nightly.py"]
+ENTRYPOINT ["tini", "--", "seatrial", "nightly", "run"]

@@ -122,3 +122,33 @@ def test_every_job_cleans_up_and_keeps_its_reports_whatever_happens():
     assert gitlab[".seatrial"]["cache"]["when"] == gitlab[".seatrial"]["artifacts"]["when"] == "always"
     assert "seatrial clean" in gitlab["site"]["after_script"][0]
     assert "seatrial lab down" in gitlab["kind"]["after_script"][0]
+
+
+def test_a_night_overlaps_no_other_and_cleans_first_after_one_that_was_killed(nightly, tmp_path):
+    commands, folder = [], tmp_path / "site"
+
+    class Recorded:
+        stopped = False
+        dies = True
+
+        def __call__(self, command, *arguments):
+            commands.append(command)
+            if command == "run" and self.dies:
+                raise SystemExit
+            if command == "run":
+                (folder / "verdict.json").write_text("tonight's")
+                assert nightly.try_site(self, [], folder, []) == (
+                    2,
+                    "not run: an earlier job for this site is still going",
+                )
+                assert (folder / "verdict.json").read_text() == "tonight's"
+                (folder / "verdict.json").unlink()
+            return 0
+
+    seatrial = Recorded()
+    with pytest.raises(SystemExit):
+        nightly.try_site(seatrial, [], folder, [])
+    seatrial.dies = False
+    for _ in range(2):
+        nightly.try_site(seatrial, [], folder, [])
+    assert commands == ["run", "clean", "run", "clean", "run", "clean"]

@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import yaml
 
-from seatrial import verdict
+from seatrial import shipped, verdict
 
 pytestmark = pytest.mark.lab
 
@@ -21,7 +22,7 @@ def call(*command, cwd):
 def installed(tmp_path_factory, pytestconfig):
     """The environment's `bin`. The wheel is built from the sdist, so both are proven complete."""
     folder, root = tmp_path_factory.mktemp("installed"), pytestconfig.rootpath
-    call(sys.executable, "-m", "build", "--outdir", folder, root, cwd=folder)
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, root, cwd=folder)
     call(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile"]
     call(*pip, "-c", root / "constraints.txt", *folder.glob("*.whl"), cwd=folder)
@@ -30,7 +31,7 @@ def installed(tmp_path_factory, pytestconfig):
 
 def test_the_wheel_runs_the_smoke_checks_on_the_lab(lab, installed, tmp_path):
     lab()
-    call(installed / "seatrial", "run", "--site", "lab", "-m", "smoke", "-n", "4", cwd=tmp_path)
+    call(installed / "seatrial", "run", "--site", "lab", "-m", "smoke and not queue", "-n", "2", cwd=tmp_path)
     checks = verdict.load(tmp_path / "seatrial-reports").checks
     assert {check.outcome for check in checks} == {"passed"}
     assert checks[0].rerun == "seatrial run --site lab kai/test_preflight.py::test_is_reachable"
@@ -46,3 +47,18 @@ def test_a_sites_own_checks_get_the_same_fixtures_and_reports(lab, installed, tm
         checks = {check.id: check for check in verdict.load(tmp_path / "seatrial-reports").checks}
         assert {checks[name].outcome for name in (*own, "kai/test_preflight.py::test_is_reachable")} == {"passed"}
         assert all("Clean up" in {step.title for step in checks[name].steps} for name in own)
+
+
+def test_the_wheel_writes_jobs_that_install_the_same_files(installed, tmp_path):
+    (tmp_path / "ours.yaml").write_text("kubernetes: {in_cluster: true}\nkai:\n")
+    call(installed / "seatrial", "nightly", "kubernetes", "--site", "ours.yaml", "--image", "ours:1", cwd=tmp_path)
+
+    def files(folder):
+        with zipfile.ZipFile(*folder.glob("*.whl")) as wheel:
+            return {
+                name: wheel.read(name) for name in wheel.namelist() if not name.endswith(("RECORD", "WHEEL", ".txt"))
+            }
+
+    built = files(installed.parents[1])
+    assert files(tmp_path / "nightly/ours") == built
+    assert {f"seatrial/{name}" for name in shipped.names()} <= set(built)

@@ -20,12 +20,14 @@ COMMANDS = {
     "init": "write a profile from a live cluster",
     "doctor": "check a profile, access and permissions; creates nothing",
     "plan": "show what a run would create; contacts nothing",
+    "nightly": "write a job that runs the checks every night",
     "clean": "remove what dead runs left",
     "report": "build the Allure HTML from a run's results",
     "nodes": "list the nodes of a run, with their standings",
     "compare": "show what changed between two runs",
     "gpus": "judge saved `nvidia-smi -q -x` output",
     "schema": "print the JSON Schema for profiles",
+    "show": "print a file that comes with seatrial: RBAC, an example",
     "lab": "start, stop, break and mend the local cluster",
 }
 INTERNAL_ERROR = 3
@@ -66,8 +68,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a cluster's text must not break an ASCII terminal
     words = list(sys.argv[1:] if argv is None else argv)
     if words not in (["--help"], ["-h"], ["--version"]):  # these hold no secret, and should be instant
-        from seatrial import output, redaction
+        from seatrial import output, processes, redaction
 
+        processes.fit_macos()
         redaction.suspect_arguments(words)
         output.guard_terminal()
     try:

@@ -18,6 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_site_options(parser)
     parser.add_argument("--report-dir", metavar="DIR", default="seatrial-reports", help="default: %(default)s")
     parser.add_argument("--keep-failed", action="store_true", help="leave a failed check's objects in place")
+    parser.add_argument(
+        "--lf",
+        "--last-failed",
+        action="store_true",
+        help="run what failed or was blocked in the report folder's last run",
+    )
     add_selection_options(parser)
     refuse = parser.error
 
@@ -40,6 +46,12 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     extra = [f"--report-dir={args.report_dir}", *["--keep-failed"] * args.keep_failed]
+    if args.lf:
+        from seatrial.cli import last_failed
+
+        if not (again := last_failed.arguments(args, site_given(args))):
+            return 0
+        extra += again
     watch = _Watch()
     try:
         status = pytest.main([*extra, *pytest_arguments(args)], plugins=[watch])
@@ -64,17 +76,22 @@ class _Watch:
             starting.forget_last_run(words)
 
 
+def site_given(args: argparse.Namespace) -> str:
+    site: str | None = args.site if args.site is not None else os.environ.get("SEATRIAL_SITE")
+    if site is None:
+        raise BadInput("no site is given", hint="Give --site lab, a name in profiles/, or a YAML file's path.")
+    return site
+
+
 def pytest_arguments(args: argparse.Namespace) -> list[str]:
     """The site and the selection, whatever pytest configuration the current folder has.
 
     Only pytest knows which of the user's words are paths. It is given the suite too, and our plugin then chooses.
     """
-    site = args.site if args.site is not None else os.environ.get("SEATRIAL_SITE")
-    if site is None:
-        raise BadInput("no site is given", hint="Give --site lab, a name in profiles/, or a YAML file's path.")
+    site = site_given(args)
     also = [f"./{path}" if path.startswith(("-", "@")) else path for path in args.also]
     return [
-        *("-c", os.devnull, f"--rootdir={Path.cwd()}", f"--confcutdir={Path.cwd()}", "-p", "no:cacheprovider"),
+        *("-c", os.devnull, "--rootdir=.", f"--confcutdir={Path.cwd()}", "-p", "no:cacheprovider"),
         "--import-mode=importlib",
         "-Wignore:Module already imported",  # seatrial itself, whose own assertions need no rewriting
         f"--site={site}",

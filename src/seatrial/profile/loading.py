@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -44,8 +44,38 @@ def find_profile(site: str, folder: Path) -> Path:
 
 def load_profile(path: Path, settings: Sequence[str] = ()) -> Profile:
     """Read a profile file, and apply `key=value` settings on top."""
-    data = _read_with_parents(path, [])
-    return parse_profile(data | {"name": data.get("name") or path.stem}, settings, source=str(path))
+    return parse_profile(read_unexpanded(path, settings)[0], source=str(path))
+
+
+def read_unexpanded(path: Path, settings: Sequence[str] = ()) -> tuple[dict[str, Any], list[Path]]:
+    """A profile's data with its parents and `settings` merged in and its `${VAR}` as written; and the files read."""
+    data, files = _read_with_parents(path, [])
+    data |= {"name": data.get("name") or path.stem}
+    for setting in settings:
+        data = merge(data, read_setting(setting))
+    return data, files
+
+
+def variables_in(text: str) -> list[tuple[str, str | None]]:
+    """The name and the default of each `${VAR}` in a value."""
+    return [(match[2], match[3]) for match in _VARIABLE.finditer(text) if match[2]]
+
+
+def check_except(data: dict[str, Any], unknown: Collection[tuple[str | int, ...]], *, source: str) -> dict[str, Any]:
+    """Check a profile, but not the `unknown` keys, whose values are not there yet. Return its expanded data."""
+    data = _with_settings(data, ())
+    try:
+        full_model().model_validate(data)
+    except ValidationError as error:
+        mistakes = [
+            mistake
+            for mistake in error.errors()
+            if mistake["type"] in ("extra_forbidden", "missing")
+            or not any(mistake["loc"][: len(key)] == key[: len(mistake["loc"])] for key in unknown if mistake["loc"])
+        ]
+        if mistakes:
+            raise BadInput(describe(mistakes, data, source)) from None
+    return data
 
 
 def parse_profile(data: dict[str, Any], settings: Sequence[str] = (), *, source: str) -> Profile:
@@ -93,14 +123,14 @@ def _with_settings(data: dict[str, Any], settings: Sequence[str]) -> dict[str, A
     return {key: {} if value is None and key in TITLES else expand(value, (key,)) for key, value in data.items()}
 
 
-def _read_with_parents(path: Path, children: list[Path]) -> dict[str, Any]:
+def _read_with_parents(path: Path, children: list[Path]) -> tuple[dict[str, Any], list[Path]]:
     if len(children) >= MOST_FILES:
         raise BadInput(f"{children[0]}: extends goes through more than {MOST_FILES} files")
     if os.path.realpath(path) in map(os.path.realpath, children):
         raise BadInput(f"extends goes in a circle: {' -> '.join(map(str, [*children, path]))}")
     data = read_document(path)
     if (parent := data.pop("extends", None)) is None:
-        return data
+        return data, [*children, path]
     if not isinstance(parent, Text):
         raise BadInput(f"{path}: extends takes one profile's name or path")
     if not (name := _Expander().expand(parent, ("extends",))):
@@ -110,9 +140,9 @@ def _read_with_parents(path: Path, children: list[Path]) -> dict[str, Any]:
         file = find_profile(str(path.parent / expanded) if Path(name).suffix else name, path.parent)
     except BadInput as error:
         raise BadInput(f"{parent.origin.label}: extends: {error.reason}", hint=error.hint) from None
-    inherited = _read_with_parents(file, [*children, path])
+    inherited, files = _read_with_parents(file, [*children, path])
     inherited.pop("name", None)  # a report must not carry another site's name
-    return merge(inherited, data)
+    return merge(inherited, data), files
 
 
 def escaped(value: Any) -> Any:
