@@ -48,8 +48,8 @@ def _history(past: Past) -> dict[str, object]:
     """The earlier runs as Allure keeps them, newest first. So no run is missed, and none is counted twice."""
     items: dict[str, list[dict[str, object]]] = defaultdict(list)
     statuses, durations = [], []
-    for number, run in reversed(list(enumerate(past.earlier, 1))[-_MOST_RUNS:]):
-        entries = wording.entries(run)
+    for number, old in reversed(list(enumerate(past.digests, 1))[-_MOST_RUNS:]):
+        run, entries = old.run, old.entries
         for check in entries:
             start, duration = _milliseconds(run.start), _milliseconds(check.seconds)
             item = {"uid": run.run, "status": STATUSES[check.outcome], "statusDetails": wording.message(check)}

@@ -3,15 +3,15 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from statistics import median
 
 from seatrial.records import CheckRecord, Measurement
 from seatrial.reports import fleet, node_changes
-from seatrial.reports.past import Past, Try
-from seatrial.reports.wording import about, amount, full_title, natural, system_title, when
+from seatrial.reports.check_changes import CheckChange
+from seatrial.reports.past import Past
+from seatrial.reports.wording import about, amount, full_title, natural, system_title
 from seatrial.text import listing
 
 KINDS = {  # in the order shown, with what each means for the site
@@ -61,7 +61,7 @@ class Change:
 def find(past: Past) -> list[Change]:
     if not past.earlier:
         return []
-    found = [*_checks(past), *_not_selected(past), *_versions(past), *_nodes(past), *_measurements(past)]
+    found = [*of_checks(past.changed_checks), *_versions(past), *of_nodes(past.changed_nodes), *_measurements(past)]
     return sorted(found, key=lambda change: list(KINDS).index(change.kind))
 
 
@@ -89,59 +89,16 @@ def drift(measurement: Measurement, earlier: list[float]) -> str:
     return "lower" if more_is_better and value < before * LOWER_SHARE else ""
 
 
-def _failed(check: CheckRecord) -> bool:
-    return check.outcome == "failed" or check.waived == "failed"
-
-
-def _concluded(tries: list[Try]) -> list[Try]:
-    return [earlier for earlier in tries if earlier.check.outcome == "passed" or _failed(earlier.check)]
-
-
-def _failing_since(tries: list[Try]) -> float | None:
-    streak = list(takewhile(lambda earlier: _failed(earlier.check), reversed(_concluded(tries))))
-    return streak[-1].at if streak else None
-
-
-def _checks(past: Past) -> Iterator[Change]:
+def of_checks(found: Iterable[CheckChange]) -> Iterator[Change]:
+    """Checks that were blocked, freed or dropped for one reason are one change: a dead system does that to them all."""
     alike: dict[tuple[str, str], list[CheckRecord]] = defaultdict(list)
-    for check in past.run.checks:
-        if found := _judge(check, past.tries.get(check.id, [])):
-            kind, detail = found
-            unblocked = kind == "recovered" and _failing_since(past.tries.get(check.id, [])) is None
-            if unblocked or kind in ("newly blocked", "no longer checked"):
-                alike[found].append(check)  # a dead system does this to all its checks
-            else:
-                yield Change(kind, full_title(check), detail, check.id)
+    for change in found:
+        if change.is_unblocked or change.kind in ("newly blocked", "no longer checked"):
+            alike[change.kind, change.detail].append(change.check)
+        else:
+            yield Change(change.kind, full_title(change.check), change.detail, change.check.id)
     for (kind, detail), checks in alike.items():
         yield Change(kind, listing(map(full_title, checks), 1), detail, checks[0].id)
-
-
-def _judge(check: CheckRecord, tries: list[Try]) -> tuple[str, str] | None:
-    since = _failing_since(tries)
-    last = tries[-1].check.outcome if tries else None
-    if _failed(check):
-        reason = check.reason + (f" ({check.waiver})" if check.waiver else "")
-        return ("new failure", reason) if since is None else ("still failing", f"since {when(since)}: {reason}")
-    if check.outcome == "passed":
-        if since is not None:
-            return "recovered", f"it had been failing since {when(since)}"
-        return ("recovered", "it could not be tried last time") if last in ("blocked", "waived") else None
-    if check.outcome == "not_applicable":
-        return ("no longer checked", check.reason) if last not in (None, "not_applicable") else None
-    if since is not None:
-        return "not rechecked", f"failing since {when(since)}, and blocked now: {check.reason}"
-    return ("newly blocked", check.reason) if last not in ("blocked", "waived") else None
-
-
-def _not_selected(past: Past) -> Iterator[Change]:
-    selected = {check.id for check in past.run.checks}
-    whole = past.run.selection.selected == past.run.selection.of
-    latest = {check.id for check in past.earlier[-1].checks}
-    for name, tries in past.tries.items():
-        gone = tries[-1].check.outcome == "not_applicable" or (whole and name not in latest)
-        if name not in selected and not gone and (since := _failing_since(tries)) is not None:
-            detail = f"failing since {when(since)}, and not selected in this run"
-            yield Change("not rechecked", full_title(tries[-1].check), detail, name)
 
 
 def _versions(past: Past) -> Iterator[Change]:
@@ -160,8 +117,9 @@ def _versions(past: Past) -> Iterator[Change]:
         yield Change("version", "seatrial", f"{before} → {past.run.seatrial}")
 
 
-def _nodes(past: Past) -> Iterator[Change]:
-    for group in node_changes.alike(past.changed_nodes):
+def of_nodes(found: Iterable[node_changes.NodeChange]) -> Iterator[Change]:
+    """Nodes of one system that changed in the same way are one change."""
+    for group in node_changes.alike(found):
         kind, node, detail = min(group, key=lambda change: natural(change.node.name))
         names = fleet.folded(change.node.name for change in group)
         if any(change.detail != detail for change in group):
@@ -174,5 +132,9 @@ def _measurements(past: Past) -> Iterator[Change]:
         for measurement in check.measurements:
             earlier = past.values.get((check.id, measurement.name, measurement.unit), [])
             if kind := drift(measurement, earlier):
-                now, before = (amount(value, measurement.unit) for value in (measurement.value, usual(earlier) or 0))
-                yield Change(kind, full_title(check), f"{measurement.name}: {now}, usually {before}", check.id)
+                yield of_drift(kind, check, measurement, earlier)
+
+
+def of_drift(kind: str, check: CheckRecord, measurement: Measurement, earlier: list[float]) -> Change:
+    now, before = (amount(value, measurement.unit) for value in (measurement.value, usual(earlier) or 0))
+    return Change(kind, full_title(check), f"{measurement.name}: {now}, usually {before}", check.id)

@@ -136,7 +136,7 @@ def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) 
 
     redaction.redact_record(run)
     try:
-        past = Past(run, history.add(run, folder, run.notices.append))
+        past = history.keep(run, folder, run.notices.append)
     except Exception as error:
         run.notices.append(printable(f"The history could not be used: {error}"))
         past = Past(run)

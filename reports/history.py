@@ -1,24 +1,32 @@
 """Earlier runs, in `history/SITE/` of the report folder.
 
-Each run is one file: its `verdict.json` without the evidence, and with like nodes stored once. No file is ever
-rewritten, so runs need no lock and a damaged file costs no other.
+Each run is one file: its `verdict.json` without the evidence, and with like nodes stored once. No run writes another's
+file, so runs need no lock and a damaged file costs no other. A run reads the files as digests, through their index.
 """
 
 import hashlib
+import json
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from seatrial import reading, verdict
 from seatrial.files import write_atomically
-from seatrial.records import CheckRecord, NodeRecord, NodeResult, RunRecord
-from seatrial.reports import fleet
+from seatrial.records import CheckRecord, RunRecord
+from seatrial.reports import digest
+from seatrial.reports.digest import Digest
+from seatrial.reports.history_index import Index
+from seatrial.reports.past import Past
 from seatrial.text import printable
+
+T = TypeVar("T")
 
 FOLDER = "history"
 RECENT = 30  # runs that are always kept
@@ -37,48 +45,89 @@ def site_folder(reports: Path, site: str) -> Path:
     return reports / FOLDER / name
 
 
+def keep(run: RunRecord, reports: Path, notify: Notify) -> Past:
+    """Store `run`, drop what is no longer needed, and return its past. Trouble here fails no run."""
+    folder = site_folder(reports, run.site)
+    file = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(run.start))}-{run.run}.json"
+    with Index(folder) as index:
+        stored = _read(folder, index.read, notify, set_aside=True)
+        earlier, own = [stored[path] for path in _earlier(run, _runs(stored))], None
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, _as_stored(run))
+            own = stored[file] = index.read(file)
+            for path in _needless(stored):
+                if _FILE_NAME.fullmatch(path.name):  # a verdict that someone put here by hand stays
+                    path.unlink(missing_ok=True)
+                    index.forget(path)
+        except OSError as error:
+            notify(printable(f"The history in {folder} could not be updated: {error.strerror}."))
+        except (reading.NotRead, reading.Malformed):
+            pass  # the next run says so
+        index.save()
+    return Past.of_digests(run, earlier, own)
+
+
+def recall(run: RunRecord, reports: Path, notify: Notify, *, whole_previous: bool = False) -> Past:
+    """The past of `run`, with nothing written. `whole_previous` gives the last earlier run its nodes and rows."""
+    folder = site_folder(reports, run.site)
+    with Index(folder) as index:
+        stored = _read(folder, index.read, notify, set_aside=False)
+    files = _earlier(run, _runs(stored))
+    past = Past.of_digests(run, [stored[path] for path in files])
+    if whole_previous and files:
+        past.earlier = [*past.earlier[:-1], verdict.load(files[-1])]
+    return past
+
+
 def before(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
-    """The runs on the same site that started before `run`, oldest first."""
-    return _earlier(run, _read(site_folder(reports, run.site), notify, set_aside=False))
+    """The runs on the same site that started before `run`, whole and oldest first. `recall` takes far less memory."""
+    stored = _read(site_folder(reports, run.site), verdict.load, notify, set_aside=False)
+    return [stored[path] for path in _earlier(run, stored)]
 
 
 def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
-    """Store `run`, drop what is no longer needed, and return the runs before it. Trouble here fails no run."""
-    folder = site_folder(reports, run.site)
-    stored = _read(folder, notify, set_aside=True)
-    file = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(run.start))}-{run.run}.json"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        slim = replace(run, checks=[_slim(check) for check in run.checks])
-        data = _RUN.dump_python(replace(slim, nodes=[]), exclude_defaults=True)
-        data["node_groups"] = _GROUPS.dump_python(_grouped(run.nodes), exclude_defaults=True)
-        write_atomically(file, verdict.as_json(data, separators=(",", ":")))
-        for path in _needless({**stored, file: slim}):
-            if _FILE_NAME.fullmatch(path.name):  # a verdict that someone put here by hand stays
-                path.unlink(missing_ok=True)
-    except OSError as error:
-        notify(printable(f"The history in {folder} could not be updated: {error.strerror}."))
-    return _earlier(run, stored)
+    """As `keep`, but returns the runs before `run` whole."""
+    earlier = before(run, reports, lambda _: None)
+    keep(run, reports, notify)
+    return earlier
 
 
 def last_passed(reports: Path, site: str) -> dict[str, dict[str, float]]:
     """For each check, when each node last passed it."""
-    passed: dict[str, dict[str, float]] = {}
-    stored = _read(site_folder(reports, site), lambda _: None, set_aside=False)
-    for run in sorted(stored.values(), key=lambda run: run.start):
-        for check in (check for check in run.checks if check.nodes):
-            passed.setdefault(check.id, {}).update({n.name: run.start for n in check.nodes if n.standing == "passed"})
-    return passed
+    passed: dict[str, dict[str, float]] = defaultdict(dict)
+    for old in _oldest_first(reports, site):
+        for roll in old.rolls.values():
+            for check in roll.rows:
+                passed[check] |= dict.fromkeys(roll.with_row(check, "passed"), old.run.start)
+    return dict(passed)
 
 
-def last_samples(reports: Path, site: str) -> dict[str, dict[str, dict[str, float]]]:
+def last_samples(reports: Path, site: str) -> digest.Samples:
     """By system and sample name, each node's figure from the last fabric check that it passed."""
-    found: dict[str, dict[str, dict[str, float]]] = {}
-    stored = _read(site_folder(reports, site), lambda _: None, set_aside=False)
-    for check in (check for run in sorted(stored.values(), key=lambda run: run.start) for check in run.checks):
-        for sample in check.samples:
-            found.setdefault(check.system, {}).setdefault(sample.name, {})[sample.node] = sample.value
+    found: digest.Samples = {}
+    for old in _oldest_first(reports, site):
+        for system, samples in json.loads(old.samples).items():
+            for name, values in samples.items():
+                found.setdefault(system, {}).setdefault(name, {}).update(values)
     return found
+
+
+def _oldest_first(reports: Path, site: str) -> list[Digest]:
+    folder = site_folder(reports, site)
+    with Index(folder) as index:
+        stored = _read(folder, index.read, lambda _: None, set_aside=False)
+        index.save()
+    return sorted(stored.values(), key=lambda old: old.run.start)
+
+
+def _as_stored(run: RunRecord) -> str:
+    data = _RUN.dump_python(replace(run, checks=list(map(_slim, run.checks)), nodes=[]), exclude_defaults=True)
+    for check, stored in zip(run.checks, data["checks"], strict=True):
+        if check.nodes:
+            stored["nodes"] = [{"name": row.name, "standing": row.standing} for row in check.nodes]
+    data["node_groups"] = _GROUPS.dump_python(digest.grouped(run.nodes), exclude_defaults=True)
+    return verdict.as_json(data, separators=(",", ":"))
 
 
 def _slim(check: CheckRecord) -> CheckRecord:
@@ -93,33 +142,24 @@ def _slim(check: CheckRecord) -> CheckRecord:
         waived=check.waived,
         blamed=check.blamed,
         measurements=check.measurements,
-        nodes=[NodeResult(node.name, node.standing) for node in check.nodes],
         samples=[sample for sample in check.samples if sample.node in sound and not (sample.peer or sample.gpu)],
     )
 
 
-def _grouped(nodes: list[NodeRecord]) -> list[verdict.NodeGroup]:
-    groups: dict[Hashable, verdict.NodeGroup] = {}
-    for node in nodes:
-        checks = node.checks if node.standing != "passed" else []
-        key = node.system, node.standing, node.cause, node.excuse, *checks, *node.facts.items()
-        if key not in groups:
-            like = NodeRecord(node.system, "", node.standing, node.cause, "", node.excuse, checks, facts=node.facts)
-            groups[key] = verdict.NodeGroup(like)
-        groups[key].cards[node.name] = verdict.card_marks(node)
-    return list(groups.values())
+def _runs(stored: dict[Path, Digest]) -> dict[Path, RunRecord]:
+    return {path: old.run for path, old in stored.items()}
 
 
-def _earlier(run: RunRecord, stored: dict[Path, RunRecord]) -> list[RunRecord]:
-    others = {old.run: old for old in stored.values() if old.run != run.run and old.start <= run.start}
-    return sorted(others.values(), key=lambda old: old.start)
+def _earlier(run: RunRecord, stored: dict[Path, RunRecord]) -> list[Path]:
+    others = {old.run: path for path, old in stored.items() if old.run != run.run and old.start <= run.start}
+    return sorted(others.values(), key=lambda path: stored[path].start)
 
 
-def _read(folder: Path, notify: Notify, *, set_aside: bool) -> dict[Path, RunRecord]:
+def _read(folder: Path, load: Callable[[Path], T], notify: Notify, *, set_aside: bool) -> dict[Path, T]:
     runs, newer = {}, 0
     for path in sorted(folder.glob("*.json")):
         try:
-            runs[path] = verdict.load(path)
+            runs[path] = load(path)
         except verdict.Newer:
             newer += 1
         except reading.NotRead as error:
@@ -143,24 +183,25 @@ def _rename(path: Path, target: Path) -> bool:
     return True
 
 
-def _needless(stored: dict[Path, RunRecord]) -> Iterator[Path]:
+def _needless(stored: dict[Path, Digest]) -> Iterator[Path]:
     if len(stored) <= RECENT:
         return
-    known: set[Hashable] = set()
+    known: dict[Hashable, set[str]] = defaultdict(set)
     kept = 0
-    for path in sorted(stored, key=lambda path: stored[path].start, reverse=True):
+    for path in sorted(stored, key=lambda path: stored[path].run.start, reverse=True):
         facts = _facts(stored[path])
-        if kept < RECENT or (kept < MOST and not facts <= known):
+        if kept < RECENT or (kept < MOST and not all(names <= known[fact] for fact, names in facts.items())):
             kept += 1
-            known |= facts
+            for fact, names in facts.items():
+                known[fact] |= names
         else:
             yield path
 
 
-def _facts(run: RunRecord) -> set[Hashable]:
-    tried = [check for check in run.checks if check.outcome not in ("blocked", "not_applicable")]
+def _facts(old: Digest) -> dict[Hashable, set[str]]:
+    tried = [check for check in old.run.checks if check.outcome not in ("blocked", "not_applicable")]
     return {
-        *(("tried", check.id) for check in tried),
-        *(("proven", check.id) for check in tried if check.outcome == "passed"),
-        *(("node", node.system, node.name) for node in fleet.records_of(run) if node.standing == "passed"),
+        "tried": {check.id for check in tried},
+        "proven": {check.id for check in tried if check.outcome == "passed"},
+        **{("nodes", system): set(roll.passed()) for system, roll in old.rolls.items()},
     }

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from seatrial.records import CheckRecord, NodeRecord, RunRecord
-from seatrial.reports import fleet, node_changes
+from seatrial.records import CheckRecord, RunRecord
+from seatrial.reports import check_changes, fleet, node_changes
+from seatrial.reports.digest import Digest, of_record
 
 MeasurementKey = tuple[str, str, str]  # check, name and unit
 
@@ -25,18 +26,44 @@ class Past:
         self.run = run
         self.earlier = earlier
         self.records = fleet.records_of(run)
-        self._runs = [*((old, fleet.records_of(old)) for old in earlier), (run, self.records)]
         self.tries: dict[str, list[Try]] = defaultdict(list)
         self.values: dict[MeasurementKey, list[float]] = defaultdict(list)
-        self.check_proven: dict[str, float] = {}
-        self.node_proven: dict[fleet.NodeKey, float] = {}
+        self.check_proven = {
+            check.id: each.start for each in (*earlier, run) for check in each.checks if check.outcome == "passed"
+        }
         for old in earlier:
             for check in old.checks:
                 self.tries[check.id].append(Try(old.start, check))
                 for measurement in check.measurements:
                     self.values[check.id, measurement.name, measurement.unit].append(measurement.value)
-        for each in self._runs:
-            self._note_proofs(*each)
+
+    @classmethod
+    def of_digests(cls, run: RunRecord, earlier: list[Digest], own: Digest | None = None) -> "Past":
+        """Its `earlier` runs lack their nodes, which are in `digests`. `own` is the digest of `run`, if one is made."""
+        past = cls(run, [old.run for old in earlier])
+        past.digests = earlier
+        if own:
+            past.digest = own
+        return past
+
+    @cached_property
+    def digests(self) -> list[Digest]:
+        """Those of the earlier runs."""
+        return list(map(of_record, self.earlier))
+
+    @cached_property
+    def digest(self) -> Digest:
+        """That of this run."""
+        return of_record(self.run)
+
+    @cached_property
+    def node_proven(self) -> dict[fleet.NodeKey, float]:
+        by_system: dict[str, dict[str, float]] = defaultdict(dict)
+        for old in self.digests:
+            for system, roll in old.rolls.items():
+                by_system[system] |= dict.fromkeys(roll.passed(), old.run.start)
+        proven = {(system, name): at for system, own in by_system.items() for name, at in own.items()}
+        return proven | {(node.system, node.name): self.run.start for node in self.records if node.standing == "passed"}
 
     @cached_property
     def nodes(self) -> dict[fleet.NodeKey, fleet.Node]:
@@ -45,7 +72,13 @@ class Past:
 
     @cached_property
     def changed_nodes(self) -> list[node_changes.NodeChange]:
-        return node_changes.find(self._runs) if self.earlier else []
+        """With no earlier run, all that is wrong is new."""
+        return node_changes.find(self.digests, self.digest, self.records)
+
+    @cached_property
+    def changed_checks(self) -> list[check_changes.CheckChange]:
+        """With no earlier run, all that is wrong is new."""
+        return check_changes.find(self.digests, self.digest, self.run.checks)
 
     @property
     def comparable(self) -> bool:
@@ -65,7 +98,3 @@ class Past:
     def every_node(self) -> list[fleet.NodeKey]:
         """Those of this run, and those that an earlier one proved."""
         return list(dict.fromkeys([*((node.system, node.name) for node in self.records), *self.node_proven]))
-
-    def _note_proofs(self, run: RunRecord, nodes: list[NodeRecord]) -> None:
-        self.check_proven |= {check.id: run.start for check in run.checks if check.outcome == "passed"}
-        self.node_proven |= {(node.system, node.name): run.start for node in nodes if node.standing == "passed"}

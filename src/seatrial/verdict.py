@@ -113,6 +113,11 @@ def load(path: Path) -> RunRecord:
     """
     file = path / FILE_NAME if path.is_dir() else path
     data = reading.read_json(file, limit=LARGEST_FILE, what="seatrial verdict", keys=("schema", "checks"))
+    return of_data(data, str(file))
+
+
+def of_data(data: Any, file: str) -> RunRecord:
+    """As `load`, for JSON that has been read from `file` already."""
     if isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA:
         raise Newer(f"{file} has schema {data['schema']}; this seatrial reads {SCHEMA}", hint="Upgrade seatrial.")
     try:

@@ -40,10 +40,10 @@ def _read(paths: list[Path]) -> Past:
     if len(paths) > 2:
         raise BadInput(f"{len(paths)} runs are given", hint="Give two (OLD NEW), one, or none.")
     *earlier, run = map(folder.read, paths)
-    if not earlier:
-        reports = paths[0] if paths[0].is_dir() else paths[0].parent
-        earlier = history.before(run, reports, lambda notice: print(f"note: {notice}", file=sys.stderr))
-    return Past(run, earlier)
+    if earlier:
+        return Past(run, earlier)
+    reports = paths[0] if paths[0].is_dir() else paths[0].parent
+    return history.recall(run, reports, lambda notice: print(f"note: {notice}", file=sys.stderr), whole_previous=True)
 
 
 def _as_data(past: Past, found: list[changes.Change]) -> dict[str, object]:
