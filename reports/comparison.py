@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from seatrial.records import RunRecord
-from seatrial.reports import changes, wording
+from seatrial.reports import by_run, changes, wording
 from seatrial.reports.past import Past
 from seatrial.reports.terminal import STYLES
 from seatrial.text import listing, plural, printable
@@ -16,6 +16,7 @@ _DIRECTIONS = {"worse": "bold red", "open": "yellow", "better": "green", "other"
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _MARGIN = 19
 _MOST_TRENDS = 8
+_MOST_ROWS = 10
 
 
 def lines(past: Past, found: list[changes.Change], *, everything: bool) -> Iterator[Text]:
@@ -33,6 +34,8 @@ def lines(past: Past, found: list[changes.Change], *, everything: bool) -> Itera
         yield Text("There is no earlier run on this site to compare with.")
     elif remark := changes.remark(past, found):
         yield Text(remark)
+    for picture in by_run.pictures(past):
+        yield from _section(f"{picture.title} by run, oldest first", _picture(picture, everything))
     yield from _section("Trends, oldest first", _trends(past, everything))
     yield from _section(
         "Last proven" if everything else "Not proven by this run; last proven", _proofs(past, everything)
@@ -46,6 +49,17 @@ def _run(label: str, run: RunRecord) -> Text:
 
 def _section(heading: str, rows: list[str]) -> list[Text]:
     return [Text(), Text(heading, "bold"), *(Text("  " + printable(row)) for row in rows)] if rows else []
+
+
+def _picture(picture: by_run.Picture, everything: bool) -> list[str]:
+    if not (everything or any(picture.troubled)):
+        return []
+    most = None if everything else _MOST_ROWS
+    shown, hidden = picture.shown(most), picture.hidden(most)
+    rows = [f"{row.signs}  {picture.label(row, everything)}" for row in shown]
+    rows += [f"and {plural(hidden, f'more {picture.noun}')} with trouble; --all lists them"] * bool(hidden)
+    signs = by_run.legend(shown).items()
+    return [*rows, "(" + "; ".join(f"{sign.strip() or 'blank:'} {meaning}" for sign, meaning in signs) + ")"]
 
 
 def _trends(past: Past, everything: bool) -> list[str]:

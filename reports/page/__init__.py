@@ -11,7 +11,7 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from seatrial import verdict
-from seatrial.reports import changes, node_wording, wording
+from seatrial.reports import by_run, changes, node_wording, wording
 from seatrial.reports.page import charts, nodes, tables, timeline
 from seatrial.reports.past import Past
 from seatrial.text import duration, listing, plural
@@ -69,7 +69,7 @@ def render(past: Past, fingerprint: str = "") -> str:
     found = changes.find(past)
     script = _read("filter.js")
     return environment.get_template("page.html").render(
-        style=Markup(_read("style.css") + _read("print.css")),
+        style=Markup(_read("style.css") + _read("history.css") + _read("print.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         fingerprint=fingerprint,
@@ -84,6 +84,8 @@ def render(past: Past, fingerprint: str = "") -> str:
         readings=tables.readings(past),
         charted=charts.of_run(past.run),
         not_proven=tables.not_proven(past.run),
+        by_run=by_run,
+        history=by_run.pictures(past),
         pictured=timeline.most_telling(past.run),
     )
 
