@@ -51,6 +51,7 @@ _SHAPES = {  # by a string that every match holds
     "earer ": re.compile(r"\b[Bb]earer ([\w.~+/=-]{16,})"),
     "uthorization": re.compile(r"[Aa]uthorization[\"']?: ?[\"']?(?:Basic|Bearer|[Tt]oken|Negotiate) ([\w.~+/=-]{4,})"),
     "PRIVATE KEY-----": re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----((?:[A-Za-z0-9+/=\s]|\\+[nr/])++)"),
+    "hooks": re.compile(r"(?:hooks\.slack\.com/[a-z]{1,20}/|/hooks/(?=[a-z0-9]{26}\b))([\w/]{20,200})"),
     "eyJ": re.compile(r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)"),
     "_": re.compile(r"(?<![\w-])((?:hf|gh[opsur])_[A-Za-z0-9]{30,}|github_pat_\w{40,})"),
     "-": re.compile(r"(?<![\w-])((?:glpat|nvapi|xox[abp])-[\w-]{20,})"),

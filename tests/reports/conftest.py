@@ -1,5 +1,9 @@
+import contextlib
+import json
 import os
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -189,3 +193,49 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert trouble == []
+
+
+class Webhook(ThreadingHTTPServer):
+    """A webhook on loopback. `answer` takes a request's path, and gives the status, the headers and the text."""
+
+    key = "q7w3e9r1t5y8u2i6"
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/in/{self.key}"
+        self.posts = []
+        self.answer = lambda path: (200, {}, "ok")
+        self.closed = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def bodies(self):
+        return [body for _, body in self.posts]
+
+    def close(self):
+        self.closed.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        assert self.headers["Content-Type"] == "application/json"
+        self.server.posts.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+        code, headers, text = self.server.answer(self.path)
+        with contextlib.suppress(OSError):
+            self.send_response(code)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def webhook():
+    server = Webhook()
+    yield server
+    server.close()

@@ -17,6 +17,7 @@ from seatrial.profile.kai import KaiSection
 from seatrial.profile.kubernetes import KubernetesSection
 from seatrial.profile.lsf import LsfSection
 from seatrial.profile.machines import MachinesSection
+from seatrial.profile.notify import Webhooks
 from seatrial.profile.queue import QueueSection
 from seatrial.profile.ray import RaySection
 from seatrial.profile.slurm import SlurmSection
@@ -174,6 +175,9 @@ class Profile(Section):
 
     burn_in: Duration | None = None
     """Add the load and fabric checks, with this much load on each node. `--burn-in` sets it."""
+
+    notify: Webhooks = Field(default_factory=list)
+    """Webhooks that get a short summary of a run."""
 
     @model_validator(mode="before")
     @classmethod
