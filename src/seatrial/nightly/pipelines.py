@@ -64,6 +64,8 @@ def github(job: Job) -> Output:
     steps["Clean up"]["run"] = f"seatrial clean {pipeline.clean}"
     for step in (steps["Run"], steps["Clean up"]):
         del step["env"]
+        if "$" in step["run"]:
+            step["run"] = f"# shellcheck disable=SC2016\n{step['run']}\n"  # it is the profile's to expand
         step |= _secrets([variable.name for variable in pipeline.variables])
     writing = steps["Write the kubeconfig"]
     if pipeline.files:
