@@ -3,7 +3,10 @@
 import base64
 import hashlib
 import re
-from importlib import resources
+import sys
+from contextlib import suppress
+from importlib import resources, util
+from pathlib import Path
 from types import CodeType
 
 import jinja2
@@ -17,17 +20,28 @@ from seatrial.reports.past import Past
 from seatrial.text import duration, listing, plural
 
 
-class _Compiled(jinja2.BytecodeCache):
-    """Keeps the templates' code for as long as the process lasts."""
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Keeps the templates' code for as long as the process lasts, and beside Python's own if that may be written."""
 
     def __init__(self) -> None:
+        super().__init__(str(Path(util.cache_from_source(__file__)).parent))
         self._code: dict[str, CodeType | None] = {}
+        self._compilers = [Path(file).stat().st_mtime_ns for file in (__file__, jinja2.__file__)]
+
+    def get_source_checksum(self, source: str) -> str:
+        return super().get_source_checksum(f"{self._compilers}{source}")
 
     def load_bytecode(self, bucket: Bucket) -> None:
         bucket.code = self._code.get(bucket.key)
+        if not bucket.code:
+            with suppress(Exception):  # a damaged file is compiled again
+                super().load_bytecode(bucket)
 
     def dump_bytecode(self, bucket: Bucket) -> None:
         self._code[bucket.key] = bucket.code
+        if not sys.dont_write_bytecode:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
 
 
 _COMPILED = _Compiled()
