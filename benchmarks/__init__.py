@@ -1,1 +1,1 @@
-"""Measurements of seatrial itself, on the lab. docs/performance.md and docs/trust.md hold the results."""
+"""Measurements of seatrial itself, on the lab. docs/evidence.md holds the results."""

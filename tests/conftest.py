@@ -6,7 +6,6 @@ from hypothesis import settings
 
 from seatrial import evidence, naming, redaction
 from seatrial.lab import visiting
-from seatrial.lab.home import home
 from seatrial.profile import parse_profile
 from seatrial.records import CheckRecord
 from seatrial.reports.terminal import console
@@ -16,33 +15,12 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
-NEED_RAY = {"queue", "ray", "whole"}  # folders of tests
-VISITS = pytest.StashKey[ExitStack]()
-
-
-def pytest_configure(config):
-    """Tests break the lab on purpose, so each worker has its own."""
-    config.stash[VISITS] = ExitStack()
-    if hasattr(config, "workerinput"):
-        os.environ["SEATRIAL_LAB_DIR"] = f"{home()}-{config.workerinput['workerid']}"
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A lab is costly to start and to keep up, so only two workers have one, and only one of those has Ray."""
-    for item in filter(needs_the_lab, items):
-        item.add_marker(pytest.mark.xdist_group("ray-lab" if item.path.parent.name in NEED_RAY else "lab"))
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_runtest_teardown(item, nextitem):
-    """A worker runs its group's tests in a row, and then goes on without its lab."""
-    if item.config.getoption("loadgroup", False) and not (nextitem and needs_the_lab(nextitem)):
-        item.config.stash[VISITS].close()
-
-
-def needs_the_lab(item):
-    return "lab" in item.fixturenames or item.get_closest_marker("lab")
+    """There is one lab, and tests break it on purpose, so one worker runs them all."""
+    for item in items:
+        if "lab" in item.fixturenames or item.get_closest_marker("lab"):
+            item.add_marker(pytest.mark.xdist_group("lab"))
 
 
 @pytest.fixture(autouse=True)
@@ -83,10 +61,10 @@ def make_run(record):
 
 
 @pytest.fixture(scope="session")
-def lab(pytestconfig):
+def lab():
     """`lab("kai")` starts those parts of the lab, keeps them up for the session, and gives its profile as a dict."""
 
-    with pytestconfig.stash[VISITS] as stack:
+    with ExitStack() as stack:
 
         def need(*parts):
             notices = []
