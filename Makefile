@@ -9,7 +9,7 @@ demo: $(VENV)/.ready
 	$(BIN)/pytest --site lab -n $(WORKERS)
 
 test: $(VENV)/.ready
-	$(BIN)/pytest tests -n 3 --dist loadgroup -m 'not long' $(ARGS)
+	$(BIN)/pytest tests -n 4 --dist loadgroup -m 'not long' $(ARGS)
 
 test-long: $(VENV)/.ready
 	$(BIN)/pytest tests -m long $(ARGS)

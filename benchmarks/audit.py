@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ import requests
 
 from seatrial.lab import visiting
 from seatrial.lab.kubernetes.api import Admin
+from seatrial.lab.part import PARTS
 
-_COLLECTIONS = (
-    "/api/v1/namespaces",
-    "/api/v1/pods",
-    "/api/v1/configmaps",
+_COLLECTIONS = ("/api/v1/namespaces", "/api/v1/pods", "/api/v1/configmaps")
+_KAI_COLLECTIONS = (
     "/apis/scheduling.run.ai/v2/queues",
     "/apis/scheduling.run.ai/v2alpha2/podgroups",
     "/apis/scheduling.run.ai/v1alpha2/bindrequests",
@@ -26,20 +25,25 @@ _COLLECTIONS = (
 _LISTINGS = {"lsf": "bjobs -w", "slurm": "squeue --noheader --format=%j"}
 
 
-def remains_of(run: str) -> list[str]:
+def remains_of(run: str, systems: Collection[str] = PARTS) -> list[str]:
     """Objects, unfinished jobs, work folders and processes that carry the run's id."""
-    parts = visiting.status()
-    found = [*_objects(parts["kubernetes"]["facts"]), *_ray_jobs(parts["ray"]["facts"]), *_processes()]
-    for name, listing in _LISTINGS.items():
+    parts = visiting.status([name for name in PARTS if name in systems])
+    found = list(_processes())
+    if "kubernetes" in systems:
+        collections = _COLLECTIONS + _KAI_COLLECTIONS * ("kai" in systems)
+        found += _objects(parts["kubernetes"]["facts"], collections)
+    if "ray" in systems:
+        found += _ray_jobs(parts["ray"]["facts"])
+    for name in filter(systems.__contains__, _LISTINGS):
         section = parts[name]["profile"][name]
-        script = f". {shlex.quote(section['profile'])}; {listing}; ls {shlex.quote(section['work_dir'])}"
+        script = f". {shlex.quote(section['profile'])}; {_LISTINGS[name]}; ls {shlex.quote(section['work_dir'])}"
         listed = subprocess.run(["sh", "-c", script], capture_output=True, text=True, timeout=60, check=True)
         found += [f"{name} {line}" for line in listed.stdout.splitlines()]
     return [thing for thing in found if f"seatrial-{run}" in thing or "gpu-reservation" in thing]
 
 
-def _objects(facts: dict[str, Any]) -> Iterator[str]:
-    for path in _COLLECTIONS:
+def _objects(facts: dict[str, Any], collections: Iterable[str]) -> Iterator[str]:
+    for path in collections:
         for item in Admin(facts["kubeconfig"]).get(path)["items"]:
             yield f"{path} {item['metadata'].get('namespace', '')}/{item['metadata']['name']}"
 

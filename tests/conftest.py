@@ -1,5 +1,7 @@
+import fcntl
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -14,13 +16,57 @@ from seatrial.run import Run, RunFolder
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# There is one lab, and tests break it on purpose. Its parts fall into three lanes that have nothing in common, and one
+# worker runs each lane's tests. A test's lane is that of its folder, or of the part in its marker: `lab("slurm")`.
+# The other tests that need the lab follow those of Ray's lane, and have the lab to themselves.
+LANES = {
+    **dict.fromkeys(("batch", "lsf", "machines", "shell", "slurm", "sshd"), "batch"),
+    **dict.fromkeys(("kai", "kubernetes", "lab_kubernetes"), "kubernetes"),
+    **dict.fromkeys(("queue", "ray"), "ray"),
+}
+ALONE = "alone"
+
+
+def lane_of(item):
+    """None for a test that needs no lab."""
+    if item and ((mark := item.get_closest_marker("lab")) or "lab" in item.fixturenames):
+        return LANES.get(mark.args[0] if mark and mark.args else item.path.parent.name, ALONE)
+    return None
+
+
+class Sharing:
+    """A worker holds a shared lock through its lane's tests. A test that goes beyond its lane waits for the others."""
+
+    def __init__(self, folder):
+        self._lock, self._lane = os.open(folder, os.O_RDONLY), None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item, nextitem):
+        self._lane = lane_of(item)
+        if self._lane not in (None, ALONE):
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+        try:
+            return (yield)
+        finally:
+            if not lane_of(nextitem):
+                fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def ask_for(self, parts):
+        if {LANES.get(part) for part in parts} != {self._lane}:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(Sharing(Path(config.option.basetemp).parent), "lab-sharing")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """There is one lab, and tests break it on purpose, so one worker runs them all."""
-    for item in items:
-        if "lab" in item.fixturenames or item.get_closest_marker("lab"):
-            item.add_marker(pytest.mark.xdist_group("lab"))
+    for item in filter(lane_of, items):
+        item.add_marker(pytest.mark.xdist_group(lane_of(item).replace(ALONE, "ray")))
+    # The wheel is built while its test waits for the lanes to end.
+    items.sort(key=lambda item: (lane_of(item) == ALONE, lane_of(item) == ALONE and "installed" not in item.nodeid))
 
 
 @pytest.fixture(autouse=True)
@@ -61,12 +107,14 @@ def make_run(record):
 
 
 @pytest.fixture(scope="session")
-def lab():
+def lab(pytestconfig):
     """`lab("kai")` starts those parts of the lab, keeps them up for the session, and gives its profile as a dict."""
 
     with ExitStack() as stack:
 
         def need(*parts):
+            if sharing := pytestconfig.pluginmanager.get_plugin("lab-sharing"):
+                sharing.ask_for(parts)
             notices = []
             profile = stack.enter_context(visiting.visit(parts, console(), notices.append))
             if left_out := [notice for notice in notices if "is left out" in notice]:

@@ -24,6 +24,7 @@ def seen(record):
     return {node.name: [gpu.id for gpu in node.gpus if gpu.standing == "passed"] for node in record.nodes}
 
 
+@pytest.mark.lab("kubernetes")
 def test_driver_pods_show_every_card_with_nothing_created(lab, make_run, record):
     site = lab("kubernetes")
     run = make_run({"kubernetes": site["kubernetes"], "gpus": site["gpus"] | {"driver_pods": {}}}, "gpu_budget=0")
@@ -35,6 +36,7 @@ def test_driver_pods_show_every_card_with_nothing_created(lab, make_run, record)
     assert run.ledger.systems() == set()
 
 
+@pytest.mark.lab("kubernetes")
 def test_doctor_names_the_permission_that_driver_pods_need(lab, make_run):
     site = lab("kubernetes")
     guest = site["kubernetes"] | {"kubeconfig": visiting.status()["kubernetes"]["facts"]["guest_kubeconfig"]}
@@ -44,8 +46,9 @@ def test_doctor_names_the_permission_that_driver_pods_need(lab, make_run):
     assert texts[-1].startswith("may not get, create pods/exec in namespace gpu-operator")
 
 
+@pytest.mark.lab("machines")
 def test_ssh_shows_the_cards_of_a_busy_node(lab, make_run, record, tmp_path, monkeypatch):
-    lab("sshd", "gpus")
+    lab("machines")
     facts = {name: part["facts"] for name, part in visiting.status().items()}
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{facts['sshd']['bin']}")
     config = tmp_path / "ssh_config"
@@ -65,6 +68,7 @@ def test_ssh_shows_the_cards_of_a_busy_node(lab, make_run, record, tmp_path, mon
         reader("gpu-1?sudo=true", "", 1)
 
 
+@pytest.mark.lab("batch")
 @pytest.mark.parametrize("name", ["lsf", "slurm"])
 def test_a_job_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_run, name):
     run = make_run({name: lab(name)[name]})
@@ -77,6 +81,7 @@ def test_a_job_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_ru
             systems[name].remove(run.ledger.pending())
 
 
+@pytest.mark.lab("kubernetes")
 def test_a_pod_that_hangs_is_removed_before_its_gpus_are_given_back(lab, make_run):
     run = make_run({"kubernetes": lab("kubernetes")["kubernetes"]})
     with closing(Systems(run)) as systems:

@@ -19,16 +19,17 @@ pytestmark = pytest.mark.lab
 # One for each of the seven smoke checks, and for each other system. `make prove` runs them all.
 FAULTS = [
     "ray-worker-killed",
-    pytest.param("queue-black-hole", marks=pytest.mark.long),
-    pytest.param("kai-binder-stopped", marks=pytest.mark.long),
-    pytest.param("kai-no-preempt", marks=pytest.mark.long),
     "kai-gang-ignored",
-    pytest.param("kai-cards-not-shared", marks=pytest.mark.long),
-    pytest.param("lsf-stop-ignored", marks=pytest.mark.long),
     "slurm-exclusive-partition",
     "kubernetes-token-revoked",
     "gpus-ecc-error",
 ]
+MORE_FAULTS = ["queue-black-hole", "kai-binder-stopped", "kai-no-preempt", "kai-cards-not-shared", "lsf-stop-ignored"]
+
+
+def in_their_lanes(names, *marks):
+    """The name of a fault or a set-up starts with its part."""
+    return [pytest.param(name, marks=[pytest.mark.lab(name.partition("-")[0]), *marks]) for name in names]
 
 
 def seatrial(folder, *arguments):
@@ -57,14 +58,14 @@ def test_the_healthy_lab_is_accepted_with_no_secret_in_any_report_and_nothing_le
     assert left.endswith("Nothing to remove.\n"), left
 
 
-@pytest.mark.parametrize("name", [name for name, (_, setup) in all_setups().items() if setup.quick])
+@pytest.mark.parametrize("name", in_their_lanes(name for name, (_, setup) in all_setups().items() if setup.quick))
 def test_an_unusual_but_healthy_site_is_judged_rightly(lab, name):
     part, setup = find_setup(name)
     lab(part, *setup.systems)
     assert accepting.try_setup(name).mistake == ""
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", in_their_lanes(FAULTS) + in_their_lanes(MORE_FAULTS, pytest.mark.long))
 def test_a_fault_turns_its_checks_red_with_the_cause(lab, name):
     lab(find_fault(name)[0], *proving.systems_of(find_fault(name)[1]))
     proof = proving.prove(name)

@@ -1,5 +1,7 @@
 """One way to run work, on every system of the lab."""
 
+import json
+import operator
 import os
 import runpy
 import signal
@@ -54,14 +56,15 @@ def test_one_short_check_runs_on_every_gpu_node_of_each_scheduler(lab, tmp_path)
     assert "seatrial_sample{" in (tmp_path / "seatrial-reports/metrics.prom").read_text()
 
 
-@pytest.mark.parametrize("system", LAUNCHERS)
+@pytest.mark.parametrize("system", [pytest.param(name, marks=pytest.mark.lab(name)) for name in LAUNCHERS])
 def test_a_two_node_workload_leaves_nothing_after_a_kill_and_clean(lab, tmp_path, pytestconfig, system):
     remains_of = runpy.run_path(str(pytestconfig.rootpath / "benchmarks/audit.py"))["remains_of"]
-    lab()
+    site = lab(system)
+    (tmp_path / "site.yaml").write_text(json.dumps(site))
     meet, seconds = tmp_path / "meet", str(100_000 + os.getpid())
     meet.mkdir()
     (tmp_path / "test_site.py").write_text(TWO_NODES.format(system, seconds, str(meet)))
-    command = [sys.executable, "-m", "seatrial", "run", "--site", "lab", "test_site.py"]
+    command = [sys.executable, "-m", "seatrial", "run", "--site", "site.yaml", "test_site.py"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as runner:
         try:
             run = next(line for line in runner.stdout if line.startswith("seatrial: run ")).split()[2]
@@ -70,9 +73,9 @@ def test_a_two_node_workload_leaves_nothing_after_a_kill_and_clean(lab, tmp_path
         finally:
             os.killpg(runner.pid, signal.SIGKILL)
 
-    cleaned = seatrial(tmp_path, "clean", "--site", "lab")
+    cleaned = seatrial(tmp_path, "clean", "--site", "site.yaml")
     assert cleaned.returncode == 0, cleaned.stdout
-    waiting.wait("the rest to go", lambda: remains_of(run) + sleepers(seconds), lambda left: not left, within=30)
+    waiting.wait("the rest to go", lambda: remains_of(run, site) + sleepers(seconds), operator.not_, within=30)
 
 
 def sleepers(seconds):
