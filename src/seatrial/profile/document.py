@@ -5,6 +5,8 @@ Scalars stay text until a field says what they are, so that `no`, `1.10` and `07
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,7 @@ class Text(str):
 
 def read_document(path: Path) -> dict[str, Any]:
     raw = reading.read_bytes(path, limit=LARGEST_FILE, what="profile")
-    document = parse(_decode(raw, path), str(path), path.absolute().parent)
+    document = parse(_tidy(_decode(raw, path), path), str(path), path.absolute().parent)
     if document is None:
         raise BadInput(f"{path} is empty", hint="`seatrial init` writes a first profile.")
     if not isinstance(document, dict):
@@ -54,10 +56,28 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
+def read_documents(path: Path, *, what: str) -> list[Any]:
+    """Each document of a YAML or JSON file, as `parse` gives it. Tabs are allowed where kubectl allows them."""
+    text = _decode(reading.read_bytes(path, limit=LARGEST_FILE, what=what), path)
+    tabs = r"\t" if text.lstrip().startswith(("{", "[")) else r"(?<=\S)\t+"
+    text = _tidy(re.sub(tabs, " ", text), path, odd_indents=r"\t| *[\u00a0\u3000]")  # a script in it may have tabs
+    with _explained(str(path), numbered=True):
+        nodes = list(yaml.compose_all(text, Loader=_Loader))
+    builder = _Builder(str(path), path.absolute().parent, numbered=True)
+    return [builder.build(node, 0) for node in nodes]
+
+
 def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any:
     """Dicts, lists, `Text` and None."""
-    try:
+    with _explained(source, numbered):
         node = yaml.compose(text, Loader=_Loader)
+    return _Builder(source, folder, numbered).build(node, 0) if node else None
+
+
+@contextmanager
+def _explained(source: str, numbered: bool) -> Iterator[None]:
+    try:
+        yield
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"{source}:{mark.line + 1}" if mark and numbered else source
@@ -74,18 +94,21 @@ def parse(text: str, source: str, folder: Path, *, numbered: bool = True) -> Any
         raise BadInput(f"{source}: is nested too deeply") from None
     except OverflowError:
         raise BadInput(f"{source}: holds more than {MOST_VALUES:,} values, more than any profile needs") from None
-    return _Builder(source, folder, numbered).build(node, 0) if node else None
 
 
 def _decode(raw: bytes, path: Path) -> str:
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         number = raw.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{number}: is not UTF-8 or UTF-16 text", hint="Save it as UTF-8.") from None
+
+
+def _tidy(text: str, path: Path, odd_indents: str = r" *[\t\u00a0\u3000]") -> str:
     lines = [line.rstrip(" \t\u00a0") for line in re.split(r"\r\n?|\n", text.removesuffix("\x1a"))]
     for number, line in enumerate(lines, 1):
-        if (odd := _LOOKALIKES.get(line.lstrip(" ")[:1])) and not line.lstrip().startswith("#"):
+        if (indent := re.match(odd_indents, line)) and not line.lstrip().startswith("#"):
+            odd = _LOOKALIKES[indent[0][-1]]
             raise BadInput(f"{path}:{number}: is indented with {odd}", hint="Indent with ordinary spaces.")
         if re.match(r"[ -]*[\w./-]+:\u00a0", line):
             raise BadInput(f"{path}:{number}: has a no-break space after the colon", hint="Use an ordinary space.")

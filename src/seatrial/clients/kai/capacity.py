@@ -107,7 +107,7 @@ class Capacity:
         """Give up the reservation for `need`, or for nothing if its count is 0. No pod of the check may hold a GPU."""
         if pin:
             self.require_safe_to("pin a pod to a node")
-        self._exchange([need] if need.count else [])
+        self._exchange([self._kai.system.confine(need)] if need.count else [])
         self._pinned = pin
 
     def take_whole_nodes(self) -> None:
@@ -220,7 +220,7 @@ class Capacity:
         while self._held:
             allocator.release(self._held.pop())
         self._held.extend(allocator.reserve(self._cluster, need) for need in needs)
-        evidence.current().gpus = self.count
+        evidence.current().gpus = self.count or evidence.current().gpus
 
 
 NOT_ON_CLOSED = "KAI does not use closed nodes, also with --nodes, but the `kubernetes` launcher does"

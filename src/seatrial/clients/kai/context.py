@@ -2,6 +2,7 @@
 
 from typing import Protocol, TypeVar
 
+from seatrial.allocator import Need
 from seatrial.clients.kai.audit import Audit
 from seatrial.clients.kai.install import Install, Settings
 from seatrial.clients.kubernetes.mirror import Listener, Mirror
@@ -33,6 +34,8 @@ class Shared(Protocol):
     def version(self) -> str: ...
 
     def prepare(self) -> None: ...
+
+    def confine(self, need: Need) -> Need: ...
 
     def label_namespace(self) -> None: ...
 

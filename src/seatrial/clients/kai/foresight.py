@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from seatrial.allocator import Reservation
-from seatrial.clients.kai import availability, priorities, templates, topology
+from seatrial.clients.kai import availability, priorities, rehearsal, templates, topology
 from seatrial.clients.kai.admission import NO_SHARING_HINT
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
@@ -33,7 +33,7 @@ def examine(system: Shared) -> list[Finding]:
         return [Finding("warning", text, "Grant that permission, or set kubernetes.namespace.")]
     firsts = [finding for at, finding in enumerate(found) if finding.remedy not in (f.remedy for f in found[:at])]
     admitted = Finding("ok", "a dry run admits the queues, pod groups and pods of a run")
-    return [*(firsts or [admitted]), Finding("ok", _UNFORESEEN), *topology.examine(kai)]
+    return [*(firsts or [admitted]), Finding("ok", _UNFORESEEN), *topology.examine(kai), *rehearsal.examine(kai)]
 
 
 def examine_kinds(system: Shared) -> list[Finding]:

@@ -1,6 +1,7 @@
 """Submits Jobs, JobSets and other owners of pods, under the rules that keep our own pods from evicting anyone."""
 
 import copy
+from collections.abc import Callable
 
 from seatrial import evidence
 from seatrial.clients.kai import availability, templates
@@ -50,7 +51,16 @@ class Owners:
         spec = kind.example(lambda: self.template(kind))
         return {"metadata": {"annotations": dict(kind.annotations)}, "spec": spec}
 
-    def submit(self, kind: Kind, manifest: Json, queue: Queue, *, purpose: str = "", runs: bool | None = None) -> Owner:
+    def submit(
+        self,
+        kind: Kind,
+        manifest: Json,
+        queue: Queue,
+        *,
+        purpose: str = "",
+        runs: bool | None = None,
+        adjust: Callable[[Json], None] | None = None,
+    ) -> Owner:
         """Create a copy of `manifest` in the run's namespace and under a name of the run. Do not wait for its pods.
 
         Each pod template goes through `Kai.pod_template`. Images, commands and volumes stay as they are.
@@ -58,6 +68,7 @@ class Owners:
         Args:
             purpose: a short word, for the name. Controllers add to the name, and allow 63 characters in all.
             runs: whether a pod that cannot start, or ends, is an error. By default, as the kind says.
+            adjust: edits each pod template last. No rule of safety is applied to what it does.
 
         Raises:
             NotAllowed: a quota or a policy of the site refused it.
@@ -68,6 +79,8 @@ class Owners:
         for part in kind.parts(manifest["spec"]):
             part.template.update(kai.pod_template(queue, part.template))
             part.template["metadata"]["labels"][OWNER_LABEL] = name
+            if adjust:
+                adjust(part.template)
         self._submitted.append(name)
         kai.cluster.quotas.hold(name, in_turn=kai.cluster.fitting.takes_turns)
         owner = Owner(kai, kind, manifest, queue, runs=kind.runs if runs is None else runs)

@@ -1,7 +1,8 @@
 """The queues that a check submits to: private ones, or ones that an admin made for us."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 from seatrial import evidence, waiting
@@ -183,6 +184,16 @@ class Queues:
             raise Blocked(f"kai.admin_queues cannot be used safely: {'; '.join(problems)}", hint=_ADMIN_HINT)
         self.require_in_pool(self._admin_made, "kai.admin_queues", tree)
         return tree
+
+
+class RoomyQueues:
+    """Queues whose limit is not in the way, for a check that submits several times. An admin's can be had only once."""
+
+    def __init__(self, make: Callable[[int], Queue]) -> None:
+        self._make = cache(make)
+
+    def at_least(self, gpus: int) -> Queue:
+        return self._make(max(gpus, 32))  # deploy/queues.yaml has that limit
 
 
 def read_usage(queue: Json, gpu: str) -> Usage:

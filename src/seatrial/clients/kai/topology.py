@@ -13,7 +13,7 @@ from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
 from seatrial.clients.kai.domains import Room, Topology
 from seatrial.clients.kai.objects import NO_ROOM, POD_GROUPS, TOPOLOGIES
-from seatrial.clients.kai.queues import Queue
+from seatrial.clients.kai.queues import Queue, RoomyQueues
 from seatrial.clients.kai.workloads import Gang, KaiPod
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.nodes import POD_GROUP, describe
@@ -22,7 +22,6 @@ from seatrial.errors import Blocked, Busy, Failed, NodesFailed, NotAllowed, NotA
 from seatrial.systems import Finding
 from seatrial.text import duration, listing, plural
 
-_ROOMY = 32  # a GPU limit that is not in the way, and that deploy/queues.yaml has
 _PLUGIN_HINT = "See whether the SchedulingShard switches the topology plugin off, and read the scheduler's log."
 
 
@@ -77,7 +76,8 @@ class Topologies:
 
     def __init__(self, kai: Kai) -> None:
         self._kai = kai
-        self._queues: dict[int, Queue] = {}
+        self._roomy = RoomyQueues(kai.queue_for)
+        self._tried = False
         self._untried: list[str] = []
 
     @cached_property
@@ -162,7 +162,7 @@ class Topologies:
         self._untried.append(f"{topology} was not tried: {why}")
 
     def _require_one_tried(self) -> None:
-        if not self._queues:
+        if not self._tried:
             raise NotApplicable("; ".join(self._untried))
         for reason in self._untried:
             evidence.caveat(f"{reason}.")
@@ -189,9 +189,8 @@ class Topologies:
     def _gang(self, topology: Topology, room: Room, *, minimum: int, alone: bool) -> Iterator["DomainGang"]:
         kai = self._kai
         kai.capacity.exchange(_Exactly(room.count, alone=alone, among=tuple(room.nodes), shares=room.nodes), pin=True)
-        if (limit := max(minimum, _ROOMY)) not in self._queues:  # an admin's queue stays locked until the check ends
-            self._queues[limit] = kai.queue_for(limit)
-        yield (gang := DomainGang(kai, self._queues[limit], topology, room, minimum))
+        self._tried = True
+        yield (gang := DomainGang(kai, self._roomy.at_least(minimum), topology, room, minimum))
         gang.remove(*gang.members)
 
 

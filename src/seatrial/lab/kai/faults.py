@@ -4,13 +4,14 @@ A fault with no `change` is a bug that the stand-in plays while its flag is ther
 as an admin might.
 """
 
+import json
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import replace
 
 from seatrial.lab.faults import Fault
 from seatrial.lab.kai import installation, names
-from seatrial.lab.kai.part import Kai
+from seatrial.lab.kai.part import WORKLOAD_FILES, Kai
 from seatrial.lab.kubernetes import credentials
 from seatrial.lab.kubernetes.api import ApiError
 from seatrial.lab.kubernetes.nodes import GPU_NODES, RACK_LABEL
@@ -50,6 +51,7 @@ RELEASE = "kai/test_sharing.py::test_reservation_is_released_after_the_last_shar
 LEVEL_LABELS = "kai/test_topology.py::test_gpu_nodes_have_every_topology_label"
 ONE_DOMAIN = "kai/test_topology.py::test_gang_lands_in_one_topology_domain"
 NO_DOMAIN = "kai/test_topology.py::test_gang_that_fits_no_topology_domain_waits"
+WORKLOADS = "kai/test_workloads.py::test_site_workloads_are_scheduled_as_gangs"
 RECLAIM = "kai/test_fairness.py::test_queue_reclaims_its_quota"
 FAIR_SHARE = "kai/test_fairness.py::test_fair_share_follows_the_weights"
 
@@ -340,6 +342,13 @@ FAULTS = [
         f"^{GPU_NODES[0]} lacks the label {RACK_LABEL} of Topology racks",
         _put_in_rack(None),
         _put_in_rack("a"),
+    ),
+    Fault(
+        "kai-workload-is-no-gang",
+        "the site's Job of two pods lacks the annotation that makes it a gang",
+        (WORKLOADS,),
+        'get a minimum of 1.* Add the annotation `kai.scheduler/batch-min-member: "2"`',
+        settings=(f"kai.workloads={json.dumps([str(WORKLOAD_FILES / 'plain-job.yaml')])}",),
     ),
     _fault("topology-ignored", "a required topology level has no effect", "in 2 domains", ONE_DOMAIN, NO_DOMAIN),
     _fault("cards-not-shared", "each sharing pod is given a card of its own", "do not share a device", ONE_DEVICE),

@@ -13,6 +13,8 @@ from seatrial.lab.kubernetes.objects import Object, condition_of, path_of
 from seatrial.lab.part import Part
 from seatrial.lab.ports import free_ports
 
+WORKLOAD_FILES = Path(__file__).parent / "workloads"
+
 
 class Kai(Part):
     name = "kai"
@@ -96,6 +98,7 @@ class Kai(Part):
                 "simulated_gpus": True,
                 "version": names.VERSION,
                 "canary_queues": ["default-queue"],
+                "workloads": [str(WORKLOAD_FILES / "gang-job.yaml")],
             }
         }
 
