@@ -178,7 +178,7 @@ def test_a_ray_job_is_tried_as_its_cluster(read):
 def test_paths_start_at_the_profile_that_names_them(tmp_path):
     (tmp_path / "base").mkdir()
     (tmp_path / "base/job.yaml").write_text(TEXT)
-    (tmp_path / "base/base.yaml").write_text("kubernetes: {context: c}\nkai: {workloads: [job.yaml]}")
+    (tmp_path / "base/base.yaml").write_text("kubernetes: {in_cluster: true}\nkai: {workloads: [job.yaml]}")
     (tmp_path / "site.yaml").write_text("extends: base/base.yaml")
     assert load_profile(tmp_path / "site.yaml").kai.workloads == [tmp_path / "base/job.yaml"]
 
@@ -189,7 +189,7 @@ SCENES = {  # each manifest, and what is said of it on v0.17.0 and on v0.12.23
     "job-gang": (job(minimum="2"), "", UPGRADE),
     "job-over": (job(minimum="3"), "would never start: KAI waits for 3", UPGRADE),
     "jobset-any": (jobset(), "", UPGRADE),
-    "jobset-inorder": (jobset(startupPolicy={"startupPolicyOrder": "InOrder"}), "", ""),
+    "jobset-inorder": (jobset(startupPolicy={"startupPolicyOrder": "InOrder"}), "", UPGRADE),
     "jobset-depends": (jobset({"dependsOn": [{"name": "a", "status": "Ready"}]}), "Remove dependsOn", UPGRADE),
     "ray-elastic": (ray(), "", ""),
     "torch-all": (torch(), "", ""),

@@ -116,7 +116,8 @@ class SiteWorkload:
         if minimum > self.first_pods:
             makes = f"its controller makes {plural(self.first_pods, 'pod')} at first"
             return Failed(f"{self} would never start: KAI waits for {minimum}, and {makes}. {self._how_to_lower()}")
-        if minimum >= self.least:
+        is_unknown = () < release < self.kind.since and not self.kind.asked(self.kept)  # no part of it is a gang
+        if minimum >= (self.size if is_unknown else self.least):
             return None
         what = f"{self} is no gang: its {self.size} pods get a minimum of {minimum}, so they can start in part"
         hint = f'If its pods may start one by one, say so with `{MIN_MEMBER}: "1"`.' * (self.kind in (JOB, JOB_SET))
