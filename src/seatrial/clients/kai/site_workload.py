@@ -120,8 +120,9 @@ class SiteWorkload:
         if minimum >= (self.size if is_unknown else self.least):
             return None
         what = f"{self} is no gang: its {self.size} pods get a minimum of {minimum}, so they can start in part"
-        hint = f'If its pods may start one by one, say so with `{MIN_MEMBER}: "1"`.' * (self.kind in (JOB, JOB_SET))
-        return Failed(f"{what}. {self._how_to_raise(release)}", hint=hint)
+        hint = f'If its pods may start one by one, say so with `{MIN_MEMBER}: "1"`.'
+        is_silent = self.kind in (JOB, JOB_SET) and not self.kind.asked(self.kept)
+        return Failed(f"{what}. {self._how_to_raise(release)}", hint=hint * is_silent)
 
     def not_for_kai(self, scheduler: str, kais: str) -> Failed:
         return Failed(
