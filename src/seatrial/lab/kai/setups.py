@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from seatrial.lab.kai import names
-from seatrial.lab.kai.installation import Layout, make
-from seatrial.lab.kai.part import Kai
+from seatrial.lab.kai.installation import Layout, make, topology
+from seatrial.lab.kai.part import WORKLOAD_FILES, Kai
 from seatrial.lab.kubernetes.api import Admin, ApiError
-from seatrial.lab.kubernetes.nodes import GPU_NODES, capacity, service_account
+from seatrial.lab.kubernetes.nodes import GPU_NODES, RACK_LABEL, capacity, service_account
 from seatrial.lab.kubernetes.objects import GPU, Object, collection_of, dig, is_ending, labels_of, path_of
 from seatrial.lab.kubernetes.quirks import Quirks
 from seatrial.lab.kubernetes.setups.clusters import SINGLE_MIG
@@ -25,6 +25,7 @@ Profile = dict[str, Any]
 _PROFILES = Path(__file__).parents[4] / "profiles"  # only a checkout has them
 _SHARING, _CANARY = ("kai", "-k", "test_sharing or webhooks"), ("kai", "-k", "canary")
 _PODS = ("-n3", "kai", "-k", "canary or components or webhook or gpu_limit or together or one_device")
+_TOPOLOGY = ("kai", "-k", "test_topology")
 _OWN_CLASSES = {"batch": 10, "interactive": 20, "service": 500, "urgent": 900}
 _TENANTS = [f"tenant-on-{node}" for node in GPU_NODES]
 _OFFERS = ("capacity", "allocatable")
@@ -228,6 +229,21 @@ def _slice_the_cards(part: Kai, nodes: tuple[str, ...] = GPU_NODES) -> None:
         part.admin.patch(path, {"status": {key: {GPU: "28"} for key in _OFFERS}})
 
 
+def _split_between_topologies(part: Kai) -> None:
+    _add(part, topology("cliques", "lab.example/clique"))
+    for node in GPU_NODES[2:]:
+        _label(part, "Node", node, {RACK_LABEL: None, "lab.example/clique": node})
+
+
+def _have_one_domain(part: Kai) -> None:
+    part.undo.callback(part.restore)
+    part.admin.put(topology("racks", "kubernetes.io/os"))
+
+
+def _all_passed(run: RunRecord, _: Mapping[str, Any]) -> str:
+    return "; ".join(f"{check.id} is {check.outcome}" for check in run.checks if check.outcome != "passed")
+
+
 _RENAMED = Layout(
     "gpu-platform",
     "gpu-scheduler",
@@ -348,6 +364,31 @@ SETUPS = [
         "the same on all nodes but one, which alone can share its cards",
         partial(_slice_the_cards, nodes=GPU_NODES[:-1]),
         checks=("-n3", "kai", "-k", "test_sharing"),
-        demand=lambda run, _: "; ".join(f"{c.id} is {c.outcome}" for c in run.checks if c.outcome != "passed"),
+        demand=_all_passed,
+    ),
+    _setup(
+        "two-topologies",
+        "half the GPU nodes are in racks, and the others in a Topology of their own",
+        _split_between_topologies,
+        checks=_TOPOLOGY,
+        demand=_all_passed,
+    ),
+    _setup("one-domain", "all GPU nodes are in one domain of the only level", _have_one_domain, checks=_TOPOLOGY),
+    _setup(
+        "busy-racks",
+        "a tenant's preemptible pod runs on each node of each rack",
+        _add_tenants,
+        checks=_TOPOLOGY,
+        demand=lambda run, facts: _all_passed(run, facts) or _tenants_are_spared(run, facts),
+    ),
+    _setup(
+        "own-manifests",
+        "the site's manifests have every kind, secrets and privileges, and one is beyond the budget",
+        _add_tenants,
+        profile=_with(workloads=[str(WORKLOAD_FILES / "many-kinds.yaml")]),
+        checks=("kai", "-k", "test_site_workloads"),
+        demand=lambda run, facts: (
+            "a secret was reported" * ("classified" in repr(run)) or _tenants_are_spared(run, facts)
+        ),
     ),
 ]
