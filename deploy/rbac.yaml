@@ -21,6 +21,8 @@ metadata: {name: seatrial, namespace: seatrial}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # Optional: to claim GPUs where DRA gives them out.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, get, list, delete]}
   # Optional: under a small quota, checks take turns.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # Locks between checks, and the address of a workload's first rank.
@@ -46,8 +48,8 @@ rules:
   # Which GPUs are free, and whether a shared one is released.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  # Whether a node that offers no GPU hands them out through DRA.
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  # Which GPUs are given out through DRA, and which of those are free.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, deviceclasses], verbs: [list]}
   # Whether anyone was evicted because of our pods.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   # How KAI is installed.

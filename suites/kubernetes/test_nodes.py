@@ -19,7 +19,7 @@ def test_no_node_is_down(kubernetes: Kubernetes) -> None:
     """Every GPU node is Ready, has no taint for pressure or a lost network, and offers GPUs."""
     rows = kubernetes.node_states()
     if not rows:
-        hint = "Check the device plugin, kubernetes.gpu_resource and kubernetes.node_selector."
+        hint = "Check the device plugin or kubernetes.dra_driver, and kubernetes.gpu_resource and node_selector."
         raise Blocked("Kubernetes lists no node with GPUs", hint=hint)
     for row in rows:
         evidence.node(row)

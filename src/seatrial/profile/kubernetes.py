@@ -114,6 +114,15 @@ class KubernetesSection(SystemSection):
     gpu_resource: Word = "nvidia.com/gpu"
     """The resource name of a GPU."""
 
+    dra: bool | None = None
+    """Whether GPUs are given out through DRA. By default it is tested if a node uses it and the user may claim."""
+
+    dra_driver: ObjectName = "gpu.nvidia.com"
+    """The DRA driver that publishes the GPUs."""
+
+    device_class: ObjectName | None = None
+    """The DeviceClass of our claims. By default the driver's name, or `mig.nvidia.com` where a node has only MIG."""
+
     list_gpus: Word = "nvidia-smi -L"
     """A shell command that prints the UUID (`GPU-...`) of each GPU that a container was given."""
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from seatrial.allocator import Need, Pool, Reservation
+from seatrial.clients.kai import dra
 from seatrial.clients.kai.capacity import NOT_ON_CLOSED
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
@@ -36,7 +37,7 @@ class KaiLauncher(Launcher):
     def nodes(self) -> list[Node]:
         cluster, found = self._system.cluster, []
         for raw in cluster.scope.objects():
-            node = nodes.describe_any(raw, cluster.section)
+            node = dra.as_kai_has_it(cluster, cluster.scope.describe(raw))
             if cluster.scope.named and node.cause in ("closed", "reserved"):
                 node = replace(node, unusable=f"{node.unusable}; {NOT_ON_CLOSED}")
             elif not (node.unusable or self._is_in_pool(raw)):
@@ -46,10 +47,10 @@ class KaiLauncher(Launcher):
 
     def nodes_outside_scope(self) -> list[Node]:
         """`fabric.partner` may be one of them."""
-        in_pool = self._system.install.settings.in_pool
+        cluster, in_pool = self._system.cluster, self._system.install.settings.in_pool
         return [
             node if node.unusable or in_pool(node.name) else replace(node, unusable=_OTHER_POOL, cause="reserved")
-            for node in self._system.cluster.scope.outside()
+            for node in (dra.as_kai_has_it(cluster, each) for each in cluster.scope.outside())
         ]
 
     def idle_nodes(self) -> list[Node]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from seatrial import naming, waiting
 from seatrial.allocator import Need, Reservation
-from seatrial.clients.kai import pools, priorities
+from seatrial.clients.kai import dra, pools, priorities
 from seatrial.clients.kai.audit import Audit
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.install import OPERATOR, Install, Settings, discover
@@ -128,13 +128,13 @@ class KaiSystem(System):
             )
 
     def confine(self, need: Need) -> Need:
-        """KAI places our pods only on the nodes of their pool."""
+        """KAI places our pods only on the nodes of their pool, and they do not claim GPUs through DRA."""
         settings = self.install.settings
         if not (settings.pool or settings.node_pools):
-            return need
+            return dra.keep_off(need, self.cluster)
         settings.require_usable_pool(nodes := self.cluster.gpu_nodes())
         ours = [node for node in nodes if settings.in_pool(node.name)]
-        return replace(need, among=need.among or tuple(node.name for node in ours))
+        return dra.keep_off(replace(need, among=need.among or tuple(node.name for node in ours)), self.cluster)
 
     def known_outage(self) -> str:
         """Why no pod can be scheduled, if that is known without trying. A component that has come back is not held."""
@@ -190,6 +190,8 @@ class KaiSystem(System):
             yield Finding("problem", "GPU sharing is disabled, and the profile expects it", remedy)
         yield from foresight.examine(self)
         yield from foresight.examine_kinds(self)
+        with suppress(Forbidden):
+            yield from dra.examine(self.cluster)
         if settings.node_pools and (others := self._other_pools()):
             text = f"KAI is tested in {pools.title(settings.pool)}, and not in {listing(map(pools.title, others))}"
             yield Finding("warning", text, "To test another shard, run again with kai.node_pool.")

@@ -21,25 +21,47 @@ class _Cluster(LauncherHost, Protocol):
     def foresee(self, what: str, resource: Resource, manifest: Json) -> Finding | None: ...
 
 
+def dra(cluster: _Cluster) -> Iterator[Finding]:
+    """Nothing, where no node publishes GPUs and the profile does not demand that."""
+    driver, is_demanded = cluster.scope.dra, cluster.section.dra
+    if is_demanded is False or not (is_demanded or driver.offers):
+        return
+    if driver.hindrance:
+        remedy = "Until then, nodes that give out GPUs only through DRA stay unproven. deploy/rbac.yaml has the rights."
+        yield Finding("problem" if is_demanded else "warning", f"DRA is not tried: {driver.hindrance}", remedy)
+        return
+    if not driver.offers:
+        remedy = "Look at the pods of the DRA driver, or correct kubernetes.dra_driver."
+        yield Finding("problem", f"no node publishes GPUs of the DRA driver {driver.driver}", remedy)
+    if not (offers := [node.dra for node in cluster.gpu_nodes() if node.dra and node.dra.cards]):
+        return
+    cards = plural(sum(offer.cards for offer in offers), "GPU")
+    yield Finding("ok", f"the DRA driver {driver.driver} publishes {cards} on {plural(len(offers), 'node')}")
+    if (classes := driver.device_classes()) is not None:
+        for name in sorted({offer.device_class for offer in offers} - {"", *classes}):
+            remedy = f"Set kubernetes.device_class; the cluster has {listing(classes) or 'none'}."
+            yield Finding("problem", f"there is no DeviceClass {name}", remedy)
+
+
 def gpu_nodes(cluster: _Cluster) -> Iterator[Finding]:
     found, resource = cluster.gpu_nodes(), cluster.section.gpu_resource
     free = sum(count for node, count in cluster.free_gpus().items() if node != cluster.scope.partner)
     if not found and cluster.scope.named:
         return
     if not found:
-        remedy = "Check the device plugin, kubernetes.gpu_resource and kubernetes.node_selector."
+        remedy = "Check the device plugin or kubernetes.dra_driver, and kubernetes.gpu_resource and node_selector."
         yield Finding("problem", f"no node offers {resource}", f"{remedy} seatrial does not scale a pool up from zero.")
         return
     rows = cluster.node_states()
     judged = standings.of_nodes([CheckRecord("", cluster.name, nodes=rows)], {}, cluster.run.profile)
     if bare := [node.name for node in judged if node.cause == "faulty" and node.rejects]:
         text = f"no {resource} is offered by {listing(bare)}"
-        yield Finding("problem", text, "Look at the driver and the device plugin there.")
+        yield Finding("problem", text, "Look at the driver, and the device plugin or the DRA driver, there.")
     if all(row.cause == "reserved" for row in rows):
         remedy = "`seatrial init` writes the usual kubernetes.tolerations and kubernetes.gpu_resource."
         yield Finding("problem", f"no GPU node takes our pods; {rows[0].name}: {rows[0].detail}", remedy)
         return
-    cards = sum(node.allocatable for node in found)
+    cards = sum(node.offered for node in found)
     text = f"{free:,} of {plural(cards, 'GPU')} free, on {plural(len(found), 'node')}"
     yield Finding("ok", text) if free else Finding("warning", text, "GPU checks are blocked until some are free.")
 
@@ -72,10 +94,10 @@ def _dry_runs(cluster: _Cluster) -> Iterator[Finding]:
         if refusal := fit.objection(NAMESPACES, manifest, ""):
             trouble = refusals.no_namespace(refusal, cluster.section)
             yield Finding("problem", trouble.reason, trouble.hint)
-    usable = [node for node in cluster.gpu_nodes() if not node.unusable]
+    usable = [node for node in cluster.gpu_nodes() if node.offered and not node.obstacle]
     if profile.gpus.skips(cluster.section) or not usable:
         return
-    for node in {(node.group, node.allocatable, str(node.tolerations)): node for node in usable}.values():
+    for node in {(node.group, node.offered, node.by_claim, str(node.tolerations)): node for node in usable}.values():
         if problem := next(filter(None, (_pod(cluster, node, each) for each in _workloads(cluster, node))), None):
             yield problem
             return
@@ -84,7 +106,7 @@ def _dry_runs(cluster: _Cluster) -> Iterator[Finding]:
     if profile.fabric:
         body = {"metadata": cluster.metadata(cluster.run.name("first-rank"))}
         yield from filter(None, [cluster.foresee("a workload's ConfigMap", CONFIG_MAPS, body)])
-    has_whole_cards = any(node.allocatable > 1 and not nodes.describe(node).shared for node in usable)
+    has_whole_cards = any(node.offered > 1 and not nodes.describe(node).shared for node in usable)
     if fit.fit.room is not None and fit.fit.room < 2 and has_whole_cards:
         text = "the namespace's ResourceQuota has no room for two pods with one GPU each, which one check needs"
         yield Finding("problem", text, "Raise the quota, lower kubernetes.resources, or set kubernetes.namespace.")
@@ -92,16 +114,19 @@ def _dry_runs(cluster: _Cluster) -> Iterator[Finding]:
 
 def _workloads(cluster: _Cluster, node: nodes.GpuNode) -> Iterator[Workload]:
     profile = cluster.run.profile
-    for gpus in dict.fromkeys(
-        [1, min(cluster.fitting.gpus_of(node), cluster.fitting.fit.most_gpus or node.allocatable)]
-    ):
+    for gpus in dict.fromkeys([1, min(cluster.fitting.gpus_of(node), cluster.fitting.fit.most_gpus or node.offered)]):
         yield Workload("true", gpus=gpus, purpose="probe", image=profile.gpus.image)
     if profile.holds_nodes:
-        image, gpus = (profile.fabric.image if profile.fabric else None) or profile.gpus.image, node.allocatable
+        image, gpus = (profile.fabric.image if profile.fabric else None) or profile.gpus.image, node.offered
         yield Workload("true", gpus=gpus, purpose="whole-node", image=image, between_nodes=bool(profile.fabric))
 
 
 def _pod(cluster: _Cluster, node: nodes.GpuNode, workload: Workload) -> Finding | None:
     launcher = KubernetesLauncher(cluster)
     manifest = launcher.draft(launcher.request(workload), node.name)
-    return cluster.foresee(f"a pod with {plural(workload.gpus, 'GPU')} for {node.name}", PODS, manifest)
+    what = f"{plural(workload.gpus, 'GPU')} for {node.name}"
+    if workload.gpus and node.dra and node.by_claim:
+        claim = cluster.fitting.claim(manifest["metadata"]["name"], node.dra, workload.gpus)
+        if problem := cluster.foresee(f"a ResourceClaim with {what}", cluster.scope.dra.claims, claim):
+            return problem
+    return cluster.foresee(f"a pod with {what}", PODS, manifest)

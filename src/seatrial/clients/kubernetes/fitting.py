@@ -3,16 +3,18 @@
 import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
 from seatrial import evidence
-from seatrial.clients.kubernetes import adapting, manifests, nodes, quotas
+from seatrial.clients.kubernetes import adapting, devices, manifests, nodes, quotas
 from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
+from seatrial.clients.kubernetes.devices import Offer
 from seatrial.clients.kubernetes.resources import PODS, Json, Resource
 from seatrial.clients.kubernetes.scope import Scope
 from seatrial.profile.kubernetes import PYTHON_IMAGE, KubernetesSection
@@ -123,6 +125,21 @@ class Fitting:
         known = self._cluster.scope.gpu_nodes.get(node)
         return manifests.place(manifest, self.section, node, known, runtime_class=self.fit.runtime_class)
 
+    def place_with_claim(self, manifest: Json, node: str) -> Json:
+        """As `place`, with its GPUs from `claim`. Only a scheduler allocates a claim, so the pod goes through one."""
+        section, known = (
+            self.section.model_copy(update={"place_by": "scheduler"}),
+            self._cluster.scope.gpu_nodes.get(node),
+        )
+        manifests.place(manifest, section, node, known, runtime_class=self.fit.runtime_class)
+        manifests.use_claim(manifest, section, say_none=self.fit.adds_gpus)
+        return manifest
+
+    def claim(self, name: str, offer: Offer, gpus: int) -> Json:
+        """The ResourceClaim for the pod of that name."""
+        spec = devices.claim_spec(self._cluster.scope.dra.claims.version, manifests.CLAIM, offer.device_class, gpus)
+        return {"metadata": self._cluster.metadata(name), "spec": spec}
+
     def objection(self, resource: Resource, manifest: Json, namespace: str) -> Refused | None:
         """The API server's answer to a dry run, which stores nothing. None if it would admit the object."""
         try:
@@ -152,7 +169,7 @@ class Fitting:
         cluster, section, profile = self._cluster, self._cluster.section, self._run.profile
         namespace, name = cluster.namespace, self._run.name("probe")
         node = max(cluster.scope.gpu_nodes.values(), key=lambda n: (not n.unusable, self.gpus_of(n)), default=None)
-        size = self.gpus_of(node) if node else 0
+        size = self.gpus_of(node) if node and not node.by_claim else 0
         needs_class = node and _NVIDIA_IS_NOT_DEFAULT.search(node.software) and not profile.gpus.skips(section)
         if needs_class and not section.runtime_class and self.has_runtime_class(NVIDIA, namespace):
             fit.runtime_class = NVIDIA
@@ -173,25 +190,39 @@ class Fitting:
         if objection({}, size):
             fit.keys, left = adapting.adapt(section, objection, limits, python=self.uses_python)
             if not left and size > 1 and (said := objection(fit.keys, size)):
-                fit.most_gpus = next((count for count in range(size - 1, 1, -1) if not objection(fit.keys, count)), 1)
-                limits |= {key: overrun.limit for key, overrun in quotas.overruns(said).items()}
-                most = plural(fit.most_gpus, "GPU")
-                fit.notes.append(
-                    f"A pod may have only {most}, so a node's other GPUs are not proven: {first(said, 400)}"
-                )
+                _ask_for_fewer(fit, size, said, partial(objection, fit.keys), limits)
         with suppress(Refused):
             admitted = cluster.api.post(PODS, pod(fit.keys, 0), namespace, dry_run=True)
             fit.adds_gpus = bool(nodes.requests_of(admitted).get(section.gpu_resource))
         fit.room = quotas.room_for(pod(fit.keys, min(size, 1)), limits)
+        self._fit_claims(fit, name, limits)
         if "image" in fit.keys:
             fit.notes.append(f"{self._without_python('the site refuses')}. Set gpus.image.")
         if changed := [f"kubernetes.{key}: {json.dumps(value)}" for key, value in fit.keys.items() if key != "image"]:
             fit.notes.append(f"The site refuses our usual pod, so the run uses {'; '.join(changed)}")
 
+    def _fit_claims(self, fit: Fit, name: str, limits: dict[str, float]) -> None:
+        """A quota on a DeviceClass, or a policy, may allow a claim fewer GPUs than a node has."""
+        cluster = self._cluster
+        node = max((node for node in cluster.scope.gpu_nodes.values() if node.by_claim), key=self.gpus_of, default=None)
+        if not (node and (offer := node.dra)):
+            return
+
+        def objection(gpus: int) -> str:
+            refusal = self.objection(cluster.scope.dra.claims, self.claim(name, offer, gpus), cluster.namespace)
+            return refusal.message if refusal else ""
+
+        size = min(self.gpus_of(node), fit.most_gpus or node.offered)
+        if size > 1 and (said := objection(size)) and not objection(1):
+            _ask_for_fewer(fit, size, said, objection, limits)
+        keys = (f"{offer.device_class}.deviceclass.resource.k8s.io/devices", f"count/{cluster.scope.dra.claims}")
+        rooms = [int(limits[key]) for key in keys if key in limits] + ([] if fit.room is None else [fit.room])
+        fit.room = min(rooms, default=None)
+
     def gpus_of(self, node: nodes.GpuNode) -> int:
         """How many a sweep would ask for on that node, if it were idle and the site set no limit."""
-        most = 1 if nodes.describe(node).shared else self._cluster.section.gpus_per_pod or node.allocatable
-        return min(node.allocatable, most, self._run.profile.gpu_budget)
+        most = 1 if nodes.describe(node).shared else self._cluster.section.gpus_per_pod or node.offered
+        return min(node.offered, most, self._run.profile.gpu_budget)
 
     def _draft(self, section: KubernetesSection, name: str, gpus: int, image: str | None = None) -> Json:
         metadata, lifetime = self._cluster.metadata(name), self._run.timeouts.lifetime
@@ -203,3 +234,11 @@ class Fitting:
 
     def _cannot_pull(self, node: str) -> Path:
         return self._run.folder.path / f"cannot-pull-{quote(node, safe='')[-200:]}"
+
+
+def _ask_for_fewer(fit: Fit, size: int, said: str, objection: Callable[[int], str], limits: dict[str, float]) -> None:
+    """The site has `said` no to `size` GPUs, and admits one. Add the quota that it names to `limits`."""
+    fit.most_gpus = next((count for count in range(size - 1, 1, -1) if not objection(count)), 1)
+    limits |= {key: overrun.limit for key, overrun in quotas.overruns(said).items()}
+    most = plural(fit.most_gpus, "GPU")
+    fit.notes.append(f"A pod may have only {most}, so a node's other GPUs are not proven: {first(said, 400)}")

@@ -1,20 +1,22 @@
 """Runs workloads in pods put straight onto their nodes. No scheduler sees them pending, so they can evict no one.
 
-Where a site forbids that, a pod is pinned to its node and given to the scheduler, but only when the node has room.
+Where a site forbids that, or gives out GPUs through DRA, a pod is pinned to its node and given to the scheduler, but
+only when the node has room.
 """
 
 import random
-import time
-from collections import Counter
 from collections.abc import Mapping
 from typing import Protocol
 
 from seatrial import evidence, waiting
-from seatrial.clients.kubernetes import nodes
-from seatrial.clients.kubernetes.pods import NoRoom, Pod, PodState, wait_until_started
+from seatrial.clients.kubernetes import manifests, nodes
+from seatrial.clients.kubernetes.devices import Offer
+from seatrial.clients.kubernetes.ownership import RecordingApi
+from seatrial.clients.kubernetes.pinned import ClaimingPod, PinnedPod
+from seatrial.clients.kubernetes.pods import NoRoom, Pod, wait_until_started
 from seatrial.clients.kubernetes.ranks import RankHost, Ranks, blaming
-from seatrial.clients.kubernetes.resources import PODS, Json, condition, dig, quantity
-from seatrial.errors import Blocked, NotAllowed
+from seatrial.clients.kubernetes.resources import PODS, Json
+from seatrial.errors import Blocked
 from seatrial.launcher import Launcher, Node, Request
 from seatrial.ledger import Thing
 from seatrial.text import plural
@@ -26,6 +28,9 @@ class LauncherHost(RankHost, Protocol):
     """What the launcher needs from `Kubernetes`."""
 
     name: str
+
+    @property
+    def api(self) -> RecordingApi: ...
 
     @property
     def gpu_pool(self) -> str: ...
@@ -45,8 +50,8 @@ class KubernetesLauncher(Launcher):
         self._cluster = cluster
 
     def nodes(self) -> list[Node]:
-        scope, section = self._cluster.scope, self._cluster.section
-        return [nodes.describe_any(node, section, named=scope.named) for node in scope.objects()]
+        scope = self._cluster.scope
+        return [scope.describe(node, named=scope.named) for node in scope.objects()]
 
     def nodes_outside_scope(self) -> list[Node]:
         return self._cluster.scope.outside()
@@ -67,7 +72,9 @@ class KubernetesLauncher(Launcher):
     def draft(self, request: Request, node: str) -> Json:
         """The pod that `start` would submit for a request of one rank, for a dry run."""
         ranks = _DirectPods(self._cluster, request, [node])
-        return self._cluster.fitting.place(ranks.as_rank(ranks.manifest_for(node), 0), node)
+        manifest, fitting = ranks.as_rank(ranks.manifest_for(node), 0), self._cluster.fitting
+        is_claiming = request.gpus and self._cluster.scope.offer_to_claim(node)
+        return (fitting.place_with_claim if is_claiming else fitting.place)(manifest, node)
 
     def start(self, request: Request) -> Ranks:
         known = self.idle_nodes if request.exclusive else self.nodes
@@ -144,43 +151,18 @@ def candidates(known: list[Node], size: int) -> list[str]:
 def pod_on(cluster: LauncherHost, node: str, manifest: Json, purpose: str) -> Pod:
     """Submit `manifest` to `node`. If `--nodes` names that node, the pod tolerates its taints."""
     cluster.scope.require(node)
+    if manifests.gpus_of(manifest, cluster.section) and (offer := cluster.scope.offer_to_claim(node)):
+        return claiming_pod_on(cluster, node, manifest, purpose, offer)
     thing = Thing(cluster.name, PODS.kind, manifest["metadata"]["name"], cluster.namespace)
     if cluster.fitting.place(manifest, node)["spec"].get("nodeName"):
         return cluster.submit(Pod(cluster, thing, f"{purpose} on {node}", manifest))
-    return cluster.submit(_PinnedPod(cluster, thing, purpose, manifest, node))
+    return cluster.submit(PinnedPod(cluster, thing, purpose, manifest, node))
 
 
-class _PinnedPod(Pod):
-    """It goes through a scheduler, and never waits there."""
-
-    def __init__(self, cluster: LauncherHost, thing: Thing, purpose: str, manifest: Json, node: str) -> None:
-        super().__init__(cluster, thing, f"{purpose} on {node}", manifest)
-        self._node, self._submitted = node, time.monotonic()
-
-    @property
-    def node(self) -> str:
-        return self._node
-
-    def before_submitting(self) -> None:
-        """A scheduler would preempt pods of a lower priority to make room, so there must be room already."""
-        api, used = self._cluster.api, Counter[str]()
-        offered = dig(nodes.find_node(api, self.node), "status", "allocatable", default={})
-        for pod in nodes.pods_on(api, self.node):
-            used.update(nodes.requests_of(pod))
-        asked = nodes.requests_of(self.state.raw).items()
-        if short := [key for key, amount in asked if used[key] + amount > quantity(offered.get(key, 0))]:
-            raise NoRoom(f"{self.node} has no room for {self}: too little {', '.join(short)}", node=self.node)
-        self._submitted = time.monotonic()
-
-    def require_no_trouble(self, state: PodState) -> None:
-        super().require_no_trouble(state)
-        scheduled = condition(state.raw, "PodScheduled")
-        said, is_refused = (
-            scheduled.get("message", "no scheduler has answered"),
-            scheduled.get("reason") == "Unschedulable",
-        )
-        if is_refused and ("Insufficient" in said or "Too many pods" in said):
-            raise NoRoom(f"{self.node} had no room for {self}: {said}", node=self.node)
-        if is_refused or (not state.node and time.monotonic() - self._submitted > self._cluster.run.timeouts.react):
-            hint = "Name the site's queue in kubernetes.labels or its scheduler in pod_spec, or raise timeouts.react."
-            raise NotAllowed(f"{self} was not scheduled: {said}", hint=hint, node=self.node)
+def claiming_pod_on(cluster: LauncherHost, node: str, manifest: Json, purpose: str, offer: Offer) -> ClaimingPod:
+    """As `pod_on`, with a ResourceClaim in place of the GPUs that `manifest` asks for."""
+    name, gpus = manifest["metadata"]["name"], manifests.gpus_of(manifest, cluster.section)
+    thing, claim = Thing(cluster.name, PODS.kind, name, cluster.namespace), cluster.fitting.claim(name, offer, gpus)
+    pod = ClaimingPod(cluster, thing, purpose, cluster.fitting.place_with_claim(manifest, node), node, claim, gpus)
+    cluster.submit(pod)
+    return pod

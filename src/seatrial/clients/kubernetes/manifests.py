@@ -8,13 +8,14 @@ import yaml
 
 from seatrial import scenarios
 from seatrial.clients.kubernetes.nodes import GKE_ACCELERATOR, GpuNode
-from seatrial.clients.kubernetes.resources import Json, dig
+from seatrial.clients.kubernetes.resources import Json, dig, quantity
 
 if TYPE_CHECKING:
     from seatrial.profile.kubernetes import KubernetesSection
 
 NO_SCALE_UP = {"cluster-autoscaler.kubernetes.io/pod-scale-up-delay": "8760h"}
 """The annotation with which cluster-autoscaler adds no node for a pending pod."""
+CLAIM = "gpus"  # what our pod calls its ResourceClaim, and the claim its one request
 
 
 def load(scenario: str) -> Json:
@@ -69,7 +70,7 @@ def place(
         spec["affinity"] = (spec.get("affinity") or {}) | {"nodeAffinity": required}
     else:
         spec["nodeName"] = node
-    has_gpus = dig(spec["containers"][0], "resources", "limits", section.gpu_resource, default="0") != "0"
+    has_gpus = gpus_of(pod, section) > 0
     if known is None:
         if not has_gpus:
             drop_gpu_runtime(spec)
@@ -80,6 +81,19 @@ def place(
     if GKE_ACCELERATOR in known.labels and has_gpus:
         _merge(spec, {"nodeSelector": {GKE_ACCELERATOR: known.labels[GKE_ACCELERATOR]}})  # Autopilot demands it
     return pod
+
+
+def gpus_of(pod: Json, section: "KubernetesSection") -> int:
+    """How many of `gpu_resource` our pod asks for."""
+    return int(quantity(dig(pod["spec"]["containers"][0], "resources", "limits", section.gpu_resource, default=0)))
+
+
+def use_claim(pod: Json, section: "KubernetesSection", *, say_none: bool) -> None:
+    """Take its GPUs from the ResourceClaim of its own name. With `say_none`, it asks for 0 of `gpu_resource`."""
+    resources = pod["spec"]["containers"][0]["resources"]
+    del resources["limits"][section.gpu_resource]
+    _merge(resources, {"claims": [{"name": CLAIM}], "limits": {section.gpu_resource: "0"} if say_none else {}})
+    _merge(pod["spec"], {"resourceClaims": [{"name": CLAIM, "resourceClaimName": pod["metadata"]["name"]}]})
 
 
 def drop_gpu_runtime(spec: Json) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from seatrial.clients.kubernetes import states
 from seatrial.clients.kubernetes.api import Api, Forbidden
+from seatrial.clients.kubernetes.devices import Offer
 from seatrial.clients.kubernetes.resources import NODES, PODS, Json, dig, quantity
 from seatrial.launcher import Node
 from seatrial.naming import RUN_LABEL
@@ -43,7 +44,7 @@ class GpuNode:
     capacity: int
     allocatable: int
     unusable: str
-    """Why no GPU pod of ours can run there, or an empty string."""
+    """Why no pod of ours that asks for `gpu_resource` can run there, or an empty string."""
     resources: dict[str, float]
     """Allocatable CPU cores, bytes of memory and pod slots."""
     ready: bool = True
@@ -64,6 +65,18 @@ class GpuNode:
     comes_and_goes: bool = False
     software: str = ""
     """Its kubelet's version and its operating system."""
+    dra: Offer | None = None
+    """What it gives out through DRA, if the run uses that."""
+
+    @property
+    def by_claim(self) -> bool:
+        """Whether our pods get its GPUs through DRA. Where the device plugin offers some too, they use that."""
+        return bool(self.dra and self.dra.device_class and not self.allocatable)
+
+    @property
+    def offered(self) -> int:
+        """The GPUs that our pods can have while it is idle, in either way."""
+        return self.dra.claimable if self.dra and self.by_claim else self.allocatable
 
     @property
     def hostname(self) -> str:
@@ -78,18 +91,29 @@ class Census:
     """For each usable GPU node, the cards that nobody outside the run holds; 0 if one more pod would not fit."""
     preemptible: int = 0
     """How many pods of others KAI could evict."""
+    claimable: dict[str, int] = field(default_factory=dict)
+    """As `free`, for the nodes whose GPUs only a ResourceClaim can have. They are not in `free`."""
 
 
-def read_node(node: Json, section: "KubernetesSection", *, named: bool = False) -> GpuNode | None:
+def read_node(
+    node: Json, section: "KubernetesSection", *, named: bool = False, dra: Offer | None = None
+) -> GpuNode | None:
     """None unless it is a GPU node. One that was `named` with `--nodes` is meant to be one, whatever its labels."""
     labels = dig(node, "metadata", "labels", default={})
     capacity, offered = (dig(node, "status", key, default={}) for key in ("capacity", "allocatable"))
     gpu = section.gpu_resource
-    if not (named or quantity(capacity.get(gpu, 0)) or states.is_labelled_with_gpus(node, section)):
+    if not (
+        named or quantity(capacity.get(gpu, 0)) or (dra and dra.cards) or states.is_labelled_with_gpus(node, section)
+    ):
         return None
     allocatable = int(quantity(offered.get(gpu, 0)))
     cause, obstacle = states.obstacle(node, section, named=named)
-    name, other_route = node["metadata"]["name"], states.other_route(node, section)
+    name, other_route = node["metadata"]["name"], states.other_route(node, section, besides_dra=bool(dra))
+    if dra and dra.cards and not other_route:
+        other_route = "through DRA" if dra.device_class else "through DRA, as devices that our pods do not claim"
+    nothing = f"it offers no {gpu}"
+    if dra and not dra.claimable:
+        nothing += f", and no GPU through DRA ({dra.trouble or f'{section.dra_driver} publishes none'})"
     taints = states.barring_taints(node, section) if named else []
     if named and dig(node, "spec", "unschedulable") and not any(taint["key"] == _CORDON["key"] for taint in taints):
         taints.append(_CORDON)
@@ -105,7 +129,7 @@ def read_node(node: Json, section: "KubernetesSection", *, named: bool = False) 
         },
         capacity=int(quantity(capacity.get(gpu, 0))),
         allocatable=allocatable,
-        unusable=obstacle or ("" if allocatable else f"it offers no {gpu}"),
+        unusable=obstacle or ("" if allocatable else nothing),
         resources={key: quantity(offered[key]) for key in ("cpu", "memory", "pods") if key in offered},
         ready=states.is_ready(node),
         obstacle=obstacle,
@@ -117,6 +141,7 @@ def read_node(node: Json, section: "KubernetesSection", *, named: bool = False) 
         sliced=bool(is_declared or has_slices),
         comes_and_goes=states.comes_and_goes(node),
         software=sys.intern(f"{info.get('kubeletVersion', '')} {info.get('osImage', '')}"),
+        dra=dra,
     )
 
 
@@ -130,6 +155,12 @@ def describe(node: GpuNode) -> Node:
     product, gpus = label("gpu.product"), max(counted, node.capacity)
     known = Node(node.name, gpus, 0, node.obstacle, product, broken=not node.ready, cause=node.cause, group=node.group)
     known = replace(known, comes_and_goes=node.comes_and_goes)
+    if node.dra and node.by_claim:
+        known = replace(known, kind=product or node.dra.model or "DRA")
+        if node.dra.sliced and node.offered:
+            return replace(known, gpus=node.dra.cards, shared=True)
+        gpus = node.dra.cards if node.dra.sliced else max(counted, node.dra.cards)
+        return replace(known, gpus=gpus, withheld=gpus - node.offered)
     if node.other_route and not (node.allocatable or node.obstacle):
         key = ", which kubernetes.gpu_resource does not name" if node.sliced else ""
         return replace(known, unusable=f"its GPUs are handed out {node.other_route}{key}", cause="reserved")
@@ -143,9 +174,9 @@ def describe(node: GpuNode) -> Node:
     return replace(known, gpus=gpus, withheld=gpus - node.allocatable)
 
 
-def describe_any(node: Json, section: "KubernetesSection", *, named: bool = False) -> Node:
+def describe_any(node: Json, section: "KubernetesSection", *, named: bool = False, dra: Offer | None = None) -> Node:
     """A node with or without GPUs."""
-    if known := read_node(node, section, named=named):
+    if known := read_node(node, section, named=named, dra=dra):
         return describe(known)
     cause, text = states.obstacle(node, section)
     name, group = node["metadata"]["name"], states.group_of(node)
@@ -170,9 +201,20 @@ def pods_on(api: Api, node: str) -> Iterator[Json]:
     return api.items(PODS, fields=f"spec.nodeName={node},{UNFINISHED}")
 
 
-def take_census(nodes: Iterable[GpuNode], pods: Iterable[Json], section: "KubernetesSection", run: str) -> Census:
-    """`pods` are the unfinished ones. A shared card counts as the run's only if nobody else is on it."""
-    usable = {node.name: node for node in nodes if not node.unusable}
+def take_census(
+    nodes: Iterable[GpuNode],
+    pods: Iterable[Json],
+    section: "KubernetesSection",
+    run: str,
+    unclaimed: Mapping[str, int] | None = None,
+) -> Census:
+    """`pods` are the unfinished ones. A shared card counts as the run's only if nobody else is on it.
+
+    `unclaimed` has the free devices of the nodes with DRA. Only claims count there: where a DeviceClass stands for
+    `gpu_resource`, the scheduler makes a claim for each pod that asks for that.
+    """
+    unclaimed = unclaimed or {}
+    usable = {node.name: node for node in nodes if not node.unusable or node.name in unclaimed}
     used: dict[str, Counter[str]] = {name: Counter() for name in usable}
     holders: list[tuple[str, str, float]] = []
     sharers: dict[str, set[bool]] = {}
@@ -197,7 +239,10 @@ def take_census(nodes: Iterable[GpuNode], pods: Iterable[Json], section: "Kubern
     one_more = requests_of({"spec": {"containers": [{"resources": section.resources}]}})
     for name, known in usable.items():
         fits = all(used[name][key] + one_more.get(key, 0) <= total for key, total in known.resources.items())
-        census.free[name] = max(0, known.allocatable - int(used[name][gpu])) if fits else 0
+        if name in unclaimed:
+            census.claimable[name] = unclaimed[name] if fits else 0
+        else:
+            census.free[name] = max(0, known.allocatable - int(used[name][gpu])) if fits else 0
     return census
 
 

@@ -74,6 +74,8 @@ class Pod:
         """We have asked for it to go."""
         self.forced = False
         """Its kubelet did not end it in time, and it was deleted by force."""
+        self.start_hint = ""
+        """Where to look if it does not start in time, if that is more than its kubelet and runtime."""
 
     def __str__(self) -> str:
         return f"pod {self.lane}"
@@ -84,6 +86,9 @@ class Pod:
 
     def before_submitting(self) -> None:
         """Raise if it must not be created now. It is called before each try."""
+
+    def after_removal(self) -> None:
+        """Remove what was made for it alone. It is called once the pod is gone, or has been refused."""
 
     def observe(self, raw: Json, gone: bool) -> None:
         self.state = PodState(raw, gone)
@@ -184,7 +189,8 @@ def _wait(pods: Sequence[Pod], to: str, until: Callable[[PodState], bool], withi
         if _NO_RUNTIME.search(seen):
             hint = "Set kubernetes.runtime_class to one whose runtime the nodes have."
             return CannotRun(f"{pod} cannot start: {seen}", hint=hint, node=pod.node)
-        hint = f"Look at the kubelet and the container runtime of {pod.node}, or raise timeouts.start."
+        where = pod.start_hint or f"Look at the kubelet and the container runtime of {pod.node}"
+        hint = f"{where}, or raise timeouts.start."
         return late(f"waited {duration(within)} for {pod} {to}; last seen: {seen}", hint=hint, node=pod.node)
 
     waiting.wait(

@@ -98,8 +98,8 @@ class Quotas:
 
         def attempt() -> Refused | None:
             nonlocal in_use
-            pod.before_submitting()
             try:
+                pod.before_submitting()
                 self._api.post(PODS, pod.state.raw, pod.namespace)
             except Refused as refusal:
                 over = overruns(refusal.message).values()

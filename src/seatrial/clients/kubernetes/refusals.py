@@ -17,6 +17,7 @@ _CLUSTER_IS_BROKEN = {
     r'webhook "[^"]*(run\.ai|kai[.-]scheduler)[^"]*" denied': "Look at the log of KAI's admission pod.",
 }
 _KEYS = {
+    r"exceeded quota.*resource\.k8s\.io": "Raise the namespace's ResourceQuota for DRA, or lower gpu_budget.",
     r"exceeded quota": "Raise the namespace's ResourceQuota, or fit gpu_budget and kubernetes.resources to it.",
     r"insufficient quota to match these scopes": "Set kubernetes.priority_class to one that has a quota here.",
     r"failed quota|per (Container|Pod)": "Set the requests and limits that the site asks for in kubernetes.resources.",
@@ -29,6 +30,7 @@ _LIKELY_KEYS = {  # a policy's words are the site's own, so these only guess
     r"label": "kubernetes.labels",
     r"annotat": "kubernetes.annotations",
     r"image|registr|repo": "kubernetes.image (and gpus.image, if that is set)",
+    r"device.?class": "kubernetes.device_class",
     r"priority": "kubernetes.priority_class",
     r"node.?name": "kubernetes.place_by",
     r"\blimits?\b|\brequests\b": "kubernetes.resources",

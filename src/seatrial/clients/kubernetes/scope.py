@@ -7,14 +7,14 @@ from functools import cached_property
 
 from seatrial import evidence
 from seatrial.clients.kubernetes import nodes, states
-from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
+from seatrial.clients.kubernetes.api import Api, Forbidden
+from seatrial.clients.kubernetes.devices import Offer
+from seatrial.clients.kubernetes.dra import Dra
 from seatrial.clients.kubernetes.nodes import GpuNode
-from seatrial.clients.kubernetes.resources import NODES, RESOURCE_SLICES, Json, dig
+from seatrial.clients.kubernetes.resources import NODES, Json, dig
 from seatrial.errors import Busy, Failed, NotAllowed, Unreachable
 from seatrial.launcher import Node
 from seatrial.run import Run
-
-_DRA_DRIVER = "gpu.nvidia.com"
 
 
 class Scope:
@@ -23,6 +23,7 @@ class Scope:
     def __init__(self, run: Run, api: Api) -> None:
         assert run.profile.kubernetes
         self._run, self._api, self._section = run, api, run.profile.kubernetes
+        self.dra = Dra(run, api)
         self.named = bool(run.profile.only_nodes)
         partner = run.profile.fabric.partner if run.profile.fabric else None
         self.partner = partner if partner and self.named and self.leaves_out(partner) else ""
@@ -32,7 +33,11 @@ class Scope:
         """For a node that `node_selector` selects."""
         if self.leaves_out(node["metadata"]["name"]):
             return False
-        return self.named or not (states.is_in_transit(node, self._section) or states.is_virtual(node, self._section))
+        if self.named:
+            return True
+        offer = self.dra.offer_of(node)
+        is_in_transit = states.is_in_transit(node, self._section, offer.cards if offer else None)
+        return not (is_in_transit or states.is_virtual(node, self._section))
 
     def leaves_out(self, name: str) -> bool:
         return self._run.profile.leaves_out("kubernetes", name)
@@ -50,7 +55,18 @@ class Scope:
     def read(self, node: Json) -> GpuNode | None:
         """None unless it is a GPU node, which a named node is taken to be."""
         is_named = self.named and not self.leaves_out(node["metadata"]["name"])
-        return nodes.read_node(node, self._section, named=is_named)
+        return nodes.read_node(node, self._section, named=is_named, dra=self.dra.offer_of(node))
+
+    def describe(self, node: Json, *, named: bool = False) -> Node:
+        """A node with or without GPUs."""
+        return nodes.describe_any(node, self._section, named=named, dra=self.dra.offer_of(node))
+
+    def offer_to_claim(self, name: str) -> Offer | None:
+        """None unless a pod of ours gets its GPUs on that node through DRA."""
+        node = self.gpu_nodes.get(name)
+        if name == self.partner and name in self.dra.offers and (raw := nodes.find_node(self._api, name)):
+            node = self.read(raw)
+        return node.dra if node and node.by_claim else None
 
     def gpu_nodes_now(self) -> list[GpuNode]:
         """Those whose room is counted: the ones in scope, and the partner."""
@@ -61,7 +77,8 @@ class Scope:
     @cached_property
     def gpu_nodes(self) -> dict[str, GpuNode]:
         """By name, from the run's one list."""
-        return {node["name"]: GpuNode(**node) for node in self._listing["gpu_nodes"]}
+        stored = self._listing["gpu_nodes"]
+        return {node["name"]: GpuNode(**node | {"dra": node["dra"] and Offer(*node["dra"])}) for node in stored}
 
     @property
     def ignored_hostnames(self) -> list[str]:
@@ -71,7 +88,7 @@ class Scope:
     def outside(self) -> list[Node]:
         """The rest of the cluster, as it is now."""
         rest = (raw for raw in self._api.items(NODES) if raw["metadata"]["name"] not in self.gpu_nodes)
-        return [nodes.describe_any(raw, self._section) for raw in rest if not (self._selects(raw) and self.has(raw))]
+        return [self.describe(raw) for raw in rest if not (self._selects(raw) and self.has(raw))]
 
     @contextmanager
     def excusing_departures(self) -> Iterator[None]:
@@ -106,15 +123,7 @@ class Scope:
                 found.append(node)
             elif self.leaves_out(name) and not self.named:
                 ignored.append(dig(raw, "metadata", "labels", nodes.HOSTNAME, default=name))
-        if silent := {node.name for node in found if not (node.allocatable or node.other_route)}:
-            on_dra = silent & self._on_dra()
-            found = [replace(node, other_route="through DRA") if node.name in on_dra else node for node in found]
+        silent = {node.name for node in found if not (node.allocatable or node.other_route or node.dra)}
+        if untried := silent & self.dra.offers.keys():
+            found = [replace(node, other_route="through DRA") if node.name in untried else node for node in found]
         return {"gpu_nodes": [vars(node) for node in found], "ignored": ignored}
-
-    def _on_dra(self) -> set[str]:
-        """The nodes whose DRA driver publishes cards. If we may not ask, only their labels can tell."""
-        for version in ("v1", "v1beta1"):
-            with suppress(Forbidden, Refused):
-                slices = self._api.items(replace(RESOURCE_SLICES, version=version), fields=f"spec.driver={_DRA_DRIVER}")
-                return {dig(each, "spec", "nodeName") for each in slices if dig(each, "spec", "devices")}
-        return set()

@@ -91,8 +91,11 @@ def barring_taints(node: Json, section: "KubernetesSection") -> list[Json]:
     return [taint for taint in taints if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, section)]
 
 
-def is_in_transit(node: Json, section: "KubernetesSection") -> bool:
-    """Whether it is being removed, or an autoscaler is still adding it. Youth alone does not excuse a node."""
+def is_in_transit(node: Json, section: "KubernetesSection", published: int | None = None) -> bool:
+    """Whether it is being removed, or an autoscaler is still adding it. Youth alone does not excuse a node.
+
+    Where the run uses DRA on the node, it has `published` so many cards.
+    """
     if is_leaving(node):
         return True
     created = dig(node, "metadata", "creationTimestamp")
@@ -101,7 +104,8 @@ def is_in_transit(node: Json, section: "KubernetesSection") -> bool:
     if any(taint["key"].startswith(_STARTING) for taint in dig(node, "spec", "taints", default=[])):
         return True
     has_stopped = condition(node, "Ready").get("status") == "Unknown"
-    offers = quantity(dig(node, "status", "allocatable", section.gpu_resource, default=0)) or other_route(node, section)
+    by_plugin = quantity(dig(node, "status", "allocatable", section.gpu_resource, default=0))
+    offers = by_plugin or published or other_route(node, section, besides_dra=published is not None)
     return bool(_label(node, _POOLS)) and not has_stopped and not (is_ready(node) and offers)
 
 
@@ -110,12 +114,12 @@ def is_virtual(node: Json, section: "KubernetesSection") -> bool:
     return _label(node, ("type",)) == "virtual-kubelet" and bool(barring_taints(node, section))
 
 
-def other_route(node: Json, section: "KubernetesSection") -> str:
+def other_route(node: Json, section: "KubernetesSection", *, besides_dra: bool = False) -> str:
     """How its GPUs are handed out besides `gpu_resource`, such as "through DRA", or an empty string."""
     labels, offered = dig(node, "metadata", "labels", default={}), dig(node, "status", "allocatable", default={})
     if (use := labels.get("nvidia.com/gpu.workload.config", "")).startswith("vm-"):
         return f"to virtual machines ({use})"
-    if any(labels.get(key) == "true" for key in _DRA_LABELS):
+    if is_labelled_for_dra(node) and not besides_dra:
         return "through DRA"
     others = [key for key in offered if key != section.gpu_resource and _GPU_RESOURCE.match(key)]
     return next((f"as {key}" for key in others if quantity(offered[key])), "")
@@ -134,6 +138,10 @@ def comes_and_goes(node: Json) -> bool:
 def is_labelled_with_gpus(node: Json, section: "KubernetesSection") -> bool:
     by_cloud = section.gpu_resource.startswith("nvidia.com/") and _label(node, _NVIDIA_LABELS).startswith("nvidia")
     return by_cloud or _label(node, ("nvidia.com/gpu.present",)) == "true"
+
+
+def is_labelled_for_dra(node: Json) -> bool:
+    return any(dig(node, "metadata", "labels", key) == "true" for key in _DRA_LABELS)
 
 
 def is_leaving(node: Json) -> bool:

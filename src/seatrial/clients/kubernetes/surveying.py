@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from seatrial.clients.kubernetes import nodes, states
 from seatrial.clients.kubernetes.api import Forbidden
+from seatrial.clients.kubernetes.dra import Dra
 from seatrial.clients.kubernetes.fitting import NVIDIA
 from seatrial.clients.kubernetes.permissions import Permission, missing_verbs
 from seatrial.clients.kubernetes.ranks import RankHost
@@ -21,6 +22,7 @@ _CHEAP_OR_OTHER_CPU = (
     "cloud.google.com/gke-preemptible",
     "kubernetes.io/arch",
 )
+_EXAMPLE_DRIVER = "gpu.example.com"
 _SIMULATOR_LABELS = {"run.ai/simulated-gpu-node-pool", "run.ai/fake.gpu"}
 _SIMULATED = {
     "simulated_gpus": True,
@@ -32,11 +34,15 @@ def survey(cluster: RankHost) -> Json:
     section, every = cluster.section, list(cluster.scope.objects())
     keys: Json = {"gpu_resource": gpu_resource(every, section)}
     section = section.model_copy(update=keys)
-    with_gpus = [node for node in every if nodes.read_node(node, section)]
+    dra = _dra(cluster, has_gpus=any(_offers(node, section) for node in every))
+    with_gpus = [node for node in every if nodes.read_node(node, section, dra=dra.offer_of(node))]
+    keys |= _dra_keys(dra, every, section)
     if needed := tolerations(with_gpus, section):
         keys["tolerations"] = needed
     if not section.namespace and (namespace := _namespace(cluster)):
         keys["namespace"] = namespace
+    if keys.get("dra_driver") == _EXAMPLE_DRIVER:
+        return keys | {"simulated_gpus": True}
     if any(_SIMULATOR_LABELS & dig(node, "metadata", "labels", default={}).keys() for node in with_gpus):
         return keys | _SIMULATED
     if with_gpus and not section.runtime_class and _has_nvidia_runtime(cluster, with_gpus[0], keys.get("namespace")):
@@ -62,6 +68,34 @@ def tolerations(with_gpus: list[Json], section: KubernetesSection) -> list[Json]
             toleration = {"key": key, **({"value": value} if value else {}), "effect": taint["effect"]}
             found += [toleration] if toleration not in found else []
     return found
+
+
+def _offers(node: Json, section: KubernetesSection) -> bool:
+    return bool(quantity(dig(node, "status", "allocatable", section.gpu_resource, default=0)))
+
+
+def _dra(cluster: RankHost, *, has_gpus: bool) -> Dra:
+    """The profile's driver or, if the cluster has GPUs in no other way, the one driver that seems to have some."""
+    dra = cluster.scope.dra
+    if has_gpus or dra.offers or "dra_driver" in cluster.section.model_fields_set:
+        return dra
+    others = dra.other_drivers()
+    return Dra(cluster.run, cluster.api, others[0]) if len(others) == 1 else dra
+
+
+def _dra_keys(dra: Dra, every: list[Json], section: KubernetesSection) -> Json:
+    """`dra: true` makes a driver that has stopped everywhere a failure. Nodes that come and go may all be away."""
+    using = [node for node in every if node["metadata"]["name"] in dra.offers]
+    if not using:
+        return {}
+    keys: Json = {"dra_driver": dra.driver} if dra.driver != section.dra_driver else {}
+    if not dra.hindrance and not all(map(states.comes_and_goes, using)):
+        keys["dra"] = True
+    classes = dra.device_classes() or {}
+    ours = [name for name, each in classes.items() if dra.driver in str(each.get("spec")) and "vfio" not in name]
+    if not section.device_class and dra.driver not in classes and len(ours) == 1:
+        keys["device_class"] = ours[0]
+    return keys
 
 
 def _namespace(cluster: RankHost) -> str:

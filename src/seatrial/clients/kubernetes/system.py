@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock
 
@@ -33,6 +33,9 @@ from seatrial.profile.kubernetes import PYTHON_IMAGE
 from seatrial.records import Fault, NodeResult, SystemInfo
 from seatrial.run import Run
 from seatrial.systems import Finding, System
+
+if TYPE_CHECKING:
+    from seatrial.clients.kubernetes.claiming import Claims
 
 P = TypeVar("P", bound=Pod)
 
@@ -114,7 +117,7 @@ class Kubernetes(System):
         """A row for each GPU node from that list alone. One that is open and offers no GPU has failed."""
 
         def row(node: GpuNode) -> NodeResult:
-            if node.allocatable or node.obstacle or node.other_route:
+            if node.offered or node.obstacle or (node.other_route and not node.by_claim):
                 return describe(node).as_listed()
             fault = Fault(node.name, "count", node.unusable)
             return NodeResult(node.name, "failed", node.unusable, faults=[fault], cause="faulty")
@@ -135,7 +138,7 @@ class Kubernetes(System):
                 return Census(**stored["census"])
             nodes = self.scope.gpu_nodes_now()
             began = time.time()
-            census = take_census(nodes, self.api.items(PODS, fields=UNFINISHED), self.section, self.run.id)
+            census = self._count(nodes, self.api.items(PODS, fields=UNFINISHED))
             until = time.time() + max(2.0, len(nodes) / 500 * (time.time() - began))
             write_atomically(path, json.dumps({"until": until, "census": asdict(census)}))
             return census
@@ -143,10 +146,17 @@ class Kubernetes(System):
     def census_of(self, node: str) -> Census:
         """One node, now."""
         known = None if self.scope.leaves_out(node) and node != self.scope.partner else self.gpu_node(node)
-        return take_census([known] if known else [], pods_on(self.api, node), self.section, self.run.id)
+        return self._count([known] if known else [], pods_on(self.api, node))
 
     def free_gpus(self) -> Mapping[str, int]:
-        return self.census().free
+        census = self.census()
+        return census.free | census.claimable
+
+    def claims(self) -> "Claims":
+        """For checks of DRA. It raises `NotApplicable` where the run does not use that."""
+        from seatrial.clients.kubernetes.claiming import Claims
+
+        return Claims(self)
 
     def create(self, manifest: Json, *, shared: bool = False, system: str = "kubernetes") -> Json:
         """Create an object of any kind, and return it as stored. It is removed with its dependants after the check.
@@ -231,6 +241,7 @@ class Kubernetes(System):
                 del self._pods[pod.name]
                 self.quotas.release(pod.name)
                 self.run.ledger.strike([pod.thing])
+                pod.after_removal()
             if not isinstance(refusal, Refused):
                 raise
             evidence.attach(f"manifest of {pod}", pod.state.raw)
@@ -364,6 +375,8 @@ class Kubernetes(System):
             pod.dismissed = True
         try:
             removal.remove(self, resource, things, followed)
+            for pod in followed.values():
+                pod.after_removal()
         finally:
             for name in followed:
                 self.quotas.release(name)
@@ -394,6 +407,7 @@ class Kubernetes(System):
 
         yield from permissions.examine(self.api, self.permissions(), RBAC_REMEDY)
         with suppress(Forbidden):  # the findings above name it
+            yield from examining.dra(self)
             yield from examining.gpu_nodes(self)
             yield from examining.admission(self)
 
@@ -407,6 +421,8 @@ class Kubernetes(System):
             Permission("list", EVENTS, "to say why a pod does not start", here, optional=True),
             Permission("create list delete", CONFIG_MAPS, "for a workload on several nodes", here, optional=True),
         ]
+        if self.section.dra or (self.section.dra is None and self.scope.dra.offers):
+            needed += self.scope.dra.permissions()
         return needed + ([] if here else [Permission("create list delete", NAMESPACES, "for the run's own namespace")])
 
     def survey(self) -> dict[str, Any]:
@@ -422,6 +438,10 @@ class Kubernetes(System):
             self._mirror.close()
         self.api.close()
         super().close()
+
+    def _count(self, nodes: list[GpuNode], pods: Iterator[Json]) -> Census:
+        unclaimed = self.scope.dra.free([node.name for node in nodes if node.by_claim and not node.obstacle])
+        return take_census(nodes, pods, self.section, self.run.id, unclaimed)
 
     def _make_namespace(self) -> str:
         thing = self.run.ledger.record(Thing(self.name, NAMESPACES.kind, self.run.name("", shared=True)), shared=True)
