@@ -12,6 +12,7 @@ from subprocess import DEVNULL, STDOUT
 from typing import Any
 
 from seatrial.lab.home import is_broken
+from seatrial.lab.kubernetes import dra
 from seatrial.lab.kubernetes.api import RETRY_PAUSE, Api, ApiError
 from seatrial.lab.kubernetes.nodes import DRIVER_NAMESPACE
 from seatrial.lab.kubernetes.objects import Object, collection, dig, namespace_of, timestamp
@@ -105,7 +106,7 @@ class Container:
                 asked = next((e.get("value", "") for e in self._spec.get("env", []) if e["name"] == _VISIBLE), "")
                 if asked and namespace_of(self._pod) != DRIVER_NAMESPACE:  # the runtime obeys only privileged pods
                     del own[_VISIBLE]
-                self._env |= own | {"SEATRIAL_LAB_ASKED": asked}
+                self._env |= own | {"SEATRIAL_LAB_ASKED": asked} | await dra.handed(api, self._pod, self._spec)
                 return True
             except LookupError as error:
                 self._become("waiting", reason="CreateContainerConfigError", message=error.args[0])

@@ -6,10 +6,14 @@ from seatrial.lab.faults import Fault
 from seatrial.lab.kubernetes import credentials, nodes
 from seatrial.lab.kubernetes.objects import GPU, Object
 from seatrial.lab.kubernetes.part import Kubernetes
+from seatrial.lab.kubernetes.setups.dra import HALF, on_dra
 
 PREFLIGHT = ("kubernetes/test_preflight.py::test_is_reachable",)
 DOWN = "kubernetes/test_nodes.py::test_no_node_is_down"
 INVENTORY = "kubernetes/test_fleet.py::test_every_gpu_is_there"
+PUBLISHES = "kubernetes/test_dra.py::test_every_dra_node_publishes_its_devices"
+ONE_CLAIM = "kubernetes/test_dra.py::test_claim_is_allocated_seen_in_the_pod_and_released"
+TWO_CLAIMS = "kubernetes/test_dra.py::test_two_claims_get_different_devices"
 QUICK = ("timeouts.call=2s", "timeouts.retry=1s")
 
 
@@ -37,7 +41,42 @@ def _node_fault(
     return Fault(f"kubernetes-{name}", summary, checks, says, apply, mend, QUICK[1:])
 
 
+def _dra_fault(name: str, summary: str, checks: tuple[str, ...], says: str, *settings: str, cards: int = 4) -> Fault:
+    """Half the GPU nodes use DRA, and the last publishes so many `cards`. The agent plays the rest by the name."""
+    changes = on_dra(HALF, cards={"gpu-4": cards})
+    return Fault(f"kubernetes-dra-{name}", summary, checks, says, changes.apply, changes.mend, settings)
+
+
 FAULTS = [
+    _dra_fault(
+        "driver-down",
+        "a node's DRA driver has stopped, and its ResourceSlices are gone",
+        (PUBLISHES, DOWN, INVENTORY),
+        "gpu-4(: .*gpu.nvidia.com publishes no| has 0 of 4 GPUs)",
+        cards=0,
+    ),
+    _dra_fault(
+        "card-unpublished",
+        "a node's DRA driver finds three of its four cards",
+        (PUBLISHES, INVENTORY),
+        "gpu-4(: it publishes 3 of its| has 3 of) 4 GPUs",
+        cards=3,
+    ),
+    _dra_fault(
+        "no-cdi",
+        "the container runtime ignores the devices of a claim",
+        (ONE_CLAIM, TWO_CLAIMS),
+        "was allocated gpu-.*the pod sees no GPU",
+    ),
+    _dra_fault("same-card", "the DRA driver gives every claim the node's first card", (TWO_CLAIMS,), "both see"),
+    _dra_fault(
+        "device-not-returned",
+        "the DRA driver never takes a device back, so the pod never goes",
+        (ONE_CLAIM,),
+        "to be released.*the pod is still terminating",
+        "timeouts.cleanup=4s",
+        "kubernetes.namespace=default",
+    ),
     _node_fault(
         "nodes-not-ready",
         "three of the four GPU nodes have stopped reporting",

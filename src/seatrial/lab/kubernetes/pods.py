@@ -7,6 +7,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from seatrial.lab.home import is_broken
 from seatrial.lab.kubernetes.api import RETRY_PAUSE, Api, ApiError
 from seatrial.lab.kubernetes.containers import Container
 from seatrial.lab.kubernetes.objects import Object, is_ending, name_of, timestamp
@@ -57,7 +58,8 @@ class Pod:
                 self.object, "kubelet", self._failure["reason"], self._failure["message"], warning=True
             )
         await self._deleted.wait()
-        await self._insist(lambda: self._api.delete(self.object, gracePeriodSeconds=0))
+        if not ("resourceClaims" in self.object["spec"] and is_broken("kubernetes-dra-device-not-returned")):
+            await self._insist(lambda: self._api.delete(self.object, gracePeriodSeconds=0))
         await self._gone.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -1,5 +1,5 @@
 """Healthy clusters that differ from the lab's: by their policies, their nodes, and their distribution."""
 
-from seatrial.lab.kubernetes.setups import clusters, policies, sites
+from seatrial.lab.kubernetes.setups import clusters, dra, policies, sites
 
-SETUPS = [*policies.SETUPS, *clusters.SETUPS, *sites.SETUPS]
+SETUPS = [*policies.SETUPS, *clusters.SETUPS, *sites.SETUPS, *dra.SETUPS]
