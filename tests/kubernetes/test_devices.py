@@ -68,7 +68,7 @@ def node(labels=None, **offers):
         ([card(0, tainted("NoSchedule")), card(1, tainted("None"))], 2, 1, NVIDIA, False),
         ([{"name": "gpu-0"}, {"name": "gpu-1"}], 2, 2, NVIDIA, False),
     ],
-    ids=["whole", "dynamic-mig", "some-mig", "all-mig", "vfio", "one-in-a-vm", "all-in-vms", "shared", "tainted", "bare"],
+    ids=["whole", "dynamic-mig", "some-mig", "all-mig", "vfio", "one-vm", "all-vms", "shared", "tainted", "bare"],
 )
 def test_cards_are_counted_once_in_whatever_form_they_are_published(devices, cards, claimable, device_class, sliced):
     assert published(*devices).offer(NVIDIA, None)[:4] == (cards, claimable, device_class, sliced)

@@ -205,8 +205,9 @@ def test_a_node_on_dra_is_not_blamed_and_its_bare_twin_is(site, connect):
     site.admin.call("POST", slices, {"metadata": {"name": "dra-1"}, "spec": spec})
     site.stack.callback(site.admin.delete, f"{slices}/dra-1")
 
-    causes = {row.name: row.cause for row in connect()["kubernetes"].node_states()}
-    assert (causes["dra-1"], causes["bare-1"]) == ("reserved", "faulty")
+    for settings, cause in ((["kubernetes.dra=false"], "reserved"), ([], "not_selected")):
+        causes = {row.name: row.cause for row in connect(*settings)["kubernetes"].node_states()}
+        assert (causes["dra-1"], causes["bare-1"]) == (cause, "faulty")
 
 
 def test_a_kubelet_that_serves_no_logs_fails_its_node_and_the_rest_are_judged(site, connect, record):
