@@ -9,6 +9,7 @@ from functools import cached_property
 
 from seatrial import evidence, waiting
 from seatrial.allocator import Need, Reservation
+from seatrial.clients.kai import dra
 from seatrial.clients.kai.context import Context
 from seatrial.clients.kubernetes.nodes import Census, GpuNode, describe, pods_on, requests_of, take_census
 from seatrial.clients.kubernetes.resources import quantity
@@ -219,7 +220,7 @@ class Capacity:
         allocator = self._kai.run.gpus
         while self._held:
             allocator.release(self._held.pop())
-        self._held.extend(allocator.reserve(self._cluster, need) for need in needs)
+        self._held.extend(allocator.reserve(self._cluster, dra.keep_off(need, self._cluster)) for need in needs)
         evidence.current().gpus = self.count or evidence.current().gpus
 
 

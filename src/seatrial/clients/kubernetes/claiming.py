@@ -135,7 +135,7 @@ class Claims:
     def _row(self, node: nodes.GpuNode) -> NodeResult:
         offer, known = node.dra or Offer(), nodes.describe(node)
         if not (offer.cards or offer.trouble):
-            fault = f"{self._dra.driver} publishes no GPU there"
+            fault = f"it offers no {self._cluster.section.gpu_resource}, and {self._dra.driver} publishes no GPU there"
         elif not offer.trouble and node.by_claim and offer.cards < known.gpus:
             fault = f"it publishes {offer.cards} of its {plural(known.gpus, 'GPU')}"
         elif not (fault := offer.trouble):
