@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Protocol
 
-from seatrial.clients.kubernetes import nodes
+from seatrial.clients.kubernetes import nodes, removal
 from seatrial.clients.kubernetes.ownership import RecordingApi, thing_of
 from seatrial.clients.kubernetes.pods import NoRoom, Pod, PodHost, PodState
 from seatrial.clients.kubernetes.resources import Json, condition, dig, quantity
@@ -83,23 +83,22 @@ class ClaimingPod(PinnedPod):
     ) -> None:
         super().__init__(cluster, thing, purpose, manifest, node)
         self._host, self._claim, self._gpus = cluster, claim, gpus
-        self._stored: Thing | None = None
         self._has_counted = False
         self.start_hint = f"Look at the DRA driver's pod, the kubelet and the container runtime of {node}"
 
     def before_submitting(self) -> None:
         super().before_submitting()
-        if self._stored is None:
+        if self.companion is None:
             claims = self._host.scope.dra.claims
             stored, _ = self._host.api.create_recorded(claims, self._claim, self.namespace)
-            self._stored = thing_of(self.thing.system, claims, stored)
+            self.companion = thing_of(self.thing.system, claims, stored)
 
     def after_removal(self) -> None:
         """Its GPUs are free only once the claim has gone."""
-        if thing := self._stored:
-            self._host.remove([thing])
+        if thing := self.companion:
+            removal.remove(self._host, self._host.scope.dra.claims, [thing], {})
             self._host.run.ledger.strike([thing])
-            self._stored = None
+            self.companion = None
 
     def claim(self) -> Json:
         """Its ResourceClaim as it is now; empty if that is gone."""

@@ -74,6 +74,8 @@ class Pod:
         """We have asked for it to go."""
         self.forced = False
         """Its kubelet did not end it in time, and it was deleted by force."""
+        self.companion: Thing | None = None
+        """What was made for it alone, and `after_removal` removes."""
         self.start_hint = ""
         """Where to look if it does not start in time, if that is more than its kubelet and runtime."""
 
@@ -88,7 +90,7 @@ class Pod:
         """Raise if it must not be created now. It is called before each try."""
 
     def after_removal(self) -> None:
-        """Remove what was made for it alone. It is called once the pod is gone, or has been refused."""
+        """Remove its `companion`. It is called once the pod is gone, or has been refused."""
 
     def observe(self, raw: Json, gone: bool) -> None:
         self.state = PodState(raw, gone)

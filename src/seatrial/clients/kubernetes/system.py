@@ -360,7 +360,8 @@ class Kubernetes(System):
 
         own = list(filter(is_own, things))
         others = removal.AnyKind(self.api, self.run)
-        others.delete(thing for thing in things if not is_own(thing))
+        companions = {pod.companion for thing in own if (pod := self._pods.get(thing.name))}
+        others.delete(thing for thing in things if not is_own(thing) and thing not in companions)
         self.remove_all(PODS, own)
         others.wait()
         for resource in own_kinds[1:]:
