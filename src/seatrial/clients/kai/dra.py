@@ -15,7 +15,7 @@ from seatrial.text import listing
 def keep_off(need: Need, cluster: Kubernetes) -> Need:
     """`need`, among the nodes with a device plugin. Raise `NotApplicable` if all that it may take use DRA."""
     meant = [node for node in cluster.gpu_nodes() if not need.among or node.name in need.among]
-    if need.node or not any(node.by_claim for node in meant):
+    if need.node or not need.count or not any(node.by_claim for node in meant):
         return need
     if not (others := tuple(node.name for node in meant if node.capacity and not node.by_claim)):
         evidence.caveat(f"KAI's scheduling of GPUs is not proven: {_why(cluster)}")
