@@ -38,9 +38,12 @@ def source(name: str) -> str:
 
 def script(name: str, *, limit: float, **given: object) -> str:
     """A scenario with its variables set. `limit` is the seconds that each of its commands may take."""
-    variables = {"limit": math.ceil(limit), **given}
-    settings = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in variables.items())
-    return settings + source("common.sh") + source(f"{name}.sh")
+    return variables(limit=math.ceil(limit), **given) + source("common.sh") + source("python.sh") + source(f"{name}.sh")
+
+
+def variables(**given: object) -> str:
+    """Shell lines that set them."""
+    return "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in given.items())
 
 
 def part(output: str, name: str) -> Part:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from seatrial.profile.fields import LocalFile, SystemSection, Word
+from seatrial.profile.fields import FreeForm, LocalFile, SystemSection, Word
 from seatrial.profile.kubernetes import ObjectName
 
 KindName = Literal["Job", "JobSet", "PyTorchJob", "RayCluster"]
@@ -65,3 +65,11 @@ class KaiSection(SystemSection):
 
     kinds: list[KindName] = Field(default_factory=list)
     """The kinds of workload that must work. Another is not applicable where it is absent or not permitted."""
+
+    ray_image: Word | None = None
+    """An image with Ray, such as `rayproject/ray:2.52.0-gpu`. With it, a small RayCluster runs GPU tasks."""
+
+    ray_resources: FreeForm = Field(
+        default={"requests": {"cpu": "500m", "memory": "2Gi"}, "limits": {"cpu": "2", "memory": "6Gi"}}
+    )
+    """CPU and memory of each of that cluster's three pods, as `requests` and `limits`."""

@@ -5,12 +5,11 @@ import math
 import random
 import re
 import secrets
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from seatrial import evidence, scenarios
+from seatrial import evidence, scenarios, scripts
 from seatrial.errors import CannotRun, DidNotFinish, Trouble, Unreachable
 from seatrial.fleet.fabric.culprits import Group, Rounds
 from seatrial.fleet.fabric.engine import ERROR, HANG, REACH, Engine, Trial
@@ -112,9 +111,8 @@ class Ranks:
             "engine": scenarios.read(f"fabric/{engine.scenario}.py"),
             "order": json.dumps(order, separators=(",", ":")),
         }
-        script = "".join(f"{name}={shlex.quote(text)}\n" for name, text in given.items())
         workload = Workload(
-            script + scenarios.read("fabric/rank.sh"),
+            scripts.variables(**given) + scripts.source("python.sh") + scenarios.read("fabric/rank.sh"),
             env=settings.env,
             within=lifetime + profile.timeouts.react,
             purpose=engine.scenario,

@@ -45,6 +45,7 @@ INCOMPLETE_GANG = "kai/test_gang.py::test_incomplete_gang_waits_for_its_last_mem
 ELASTIC_GANG = "kai/test_gang.py::test_elastic_gang_runs_as_many_members_as_fit"
 CRAMPED_GANG = "kai/test_gang.py::test_gang_waits_until_all_members_fit_the_nodes"
 KINDS = {kind: f"kai/test_kinds.py::test_kind_starts_as_a_gang[{kind}]" for kind in ("Job", *names.CONTROLLERS)}
+RAY = "kai/test_ray.py::test_ray_runs_a_gpu_task_on_each_worker"
 ONE_DEVICE = "kai/test_sharing.py::test_fraction_and_memory_pods_share_one_device"
 OVERCOMMIT = "kai/test_sharing.py::test_no_device_is_promised_more_than_its_whole"
 RELEASE = "kai/test_sharing.py::test_reservation_is_released_after_the_last_sharer"
@@ -312,6 +313,13 @@ FAULTS = [
         r"controller is not working: \S+ is stopped",
         *(KINDS[kind] for kind in names.CONTROLLERS),
         change=_stop(*names.CONTROLLERS.values()),
+    ),
+    *(
+        replace(_fault(name, summary, says, RAY), settings=(*SETTINGS, "kai.ray_image=lab/ray"))
+        for name, summary, says in (
+            ("ray-worker-cannot-join", "a RayCluster's workers cannot reach its head", "on gpu-.: Failed to connect"),
+            ("ray-hides-the-gpu", "a task in a RayCluster sees no GPU", "with one GPU can use 0 on gpu-"),
+        )
     ),
     _fault(
         "elastic-never-grows",

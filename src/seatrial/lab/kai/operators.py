@@ -1,7 +1,11 @@
 """The controllers of JobSet, Kubeflow's training operator and KubeRay, as far as they make Jobs and pods."""
 
+import copy
+import shlex
 from collections.abc import Awaitable, Iterator
+from pathlib import Path
 
+from seatrial.lab.home import is_broken
 from seatrial.lab.kai import names
 from seatrial.lab.kai.installation import make
 from seatrial.lab.kai.view import View
@@ -53,15 +57,36 @@ def _pytorch_job(owner: Object) -> Iterator[Object]:
 
 
 def _ray_cluster(owner: Object) -> Iterator[Object]:
-    yield _child("Pod", owner, "head", owner["spec"]["headGroupSpec"]["template"])
+    yield _child("Pod", owner, "head", _ray_node(owner["spec"]["headGroupSpec"], "head"))
     for group in owner["spec"].get("workerGroupSpecs", []):
         ray = group["template"]["spec"]["containers"][0]
         waiter = {"name": "wait-gcs-ready", "image": ray["image"], "securityContext": ray.get("securityContext")}
         waiter["resources"] = {part: {"cpu": "200m", "memory": "256Mi"} for part in ("limits", "requests")}
         for index in range(max(group.get("replicas", 0), group.get("minReplicas", 0)) * group.get("numOfHosts", 1)):
             yield _child(
-                "Pod", owner, f"{group['groupName']}-worker-{index}", group["template"], initContainers=[waiter]
+                "Pod",
+                owner,
+                f"{group['groupName']}-worker-{index}",
+                _ray_node(group, "worker"),
+                initContainers=[waiter],
             )
+
+
+def _ray_node(group: Object, role: str) -> Object:
+    """Its template, with the command that starts Ray. Only an image with `ray` in its name has the stand-in for it."""
+    template: Object = copy.deepcopy(group["template"])
+    template.setdefault("metadata", {}).setdefault("labels", {})["ray.io/node-type"] = role
+    container, start = template["spec"]["containers"][0], "ray-is-not-installed start"
+    env = {"LAB_RAY_GPUS": str(int(role == "worker"))}
+    if "ray" in container["image"]:
+        start = f"cp {shlex.quote(str(Path(__file__).with_name('ray_stand_in.py')))} ray.py && python3 ray.py --block"
+    if role == "worker" and is_broken("kai-ray-worker-cannot-join"):
+        start = "echo Failed to connect to GCS; exit 1"
+    if is_broken("kai-ray-hides-the-gpu"):
+        env["CUDA_VISIBLE_DEVICES"] = "NoDevFiles"
+    env["KUBERAY_GEN_RAY_START_CMD"] = start
+    container["env"] = [*container.get("env", []), *({"name": name, "value": value} for name, value in env.items())]
+    return template
 
 
 KINDS = {

@@ -381,6 +381,17 @@ SETUPS = [
         checks=_TOPOLOGY,
         demand=lambda run, facts: _all_passed(run, facts) or _tenants_are_spared(run, facts),
     ),
+    Setup(
+        "kai-image-without-ray",
+        "the image that the profile names for Ray has no Ray",
+        profile=_with(ray_image="lab/plain"),
+        key="kai.ray_image",
+        remedy=("kai.ray_image=lab/ray",),
+        checks=("kai/test_ray.py",),
+        foreseen=False,
+        demand=_all_passed,
+        quick=True,
+    ),
     _setup(
         "own-manifests",
         "the site's manifests have every kind, secrets and privileges, and one is beyond the budget",
