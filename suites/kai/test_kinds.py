@@ -12,9 +12,16 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from seatrial.clients.kai import Kai
+    from seatrial.clients.kai.kinds import Kind
     from seatrial.clients.kai.queues import Queue
 
 pytestmark = pytest.mark.kai
+
+
+@pytest.fixture(params=get_args(KindName))
+def kind(kai: Kai, request: pytest.FixtureRequest) -> Kind:
+    """A fixture, so that a kind which cannot be tried is ruled out before the check waits for GPUs."""
+    return kai.owners.require(request.param)
 
 
 def queue_with_room_for_one(kai: Kai) -> tuple[Queue, Callable[[], None]]:
@@ -28,10 +35,8 @@ def queue_with_room_for_one(kai: Kai) -> tuple[Queue, Callable[[], None]]:
 
 @pytest.mark.gpu(needs=2)
 @pytest.mark.creates("2 queues", "1 workload of that kind, with the 2 pods, the pod group and any Services made for it")
-@pytest.mark.parametrize("name", get_args(KindName))
-def test_kind_starts_as_a_gang(kai: Kai, name: str) -> None:
+def test_kind_starts_as_a_gang(kai: Kai, kind: Kind) -> None:
     """No pod of the workload is bound while its queue has room for only one; then all are, and all go with it."""
-    kind = kai.owners.require(name)
     queue, make_room = queue_with_room_for_one(kai)
     workload = kai.owners.submit(kind, kai.owners.example(kind), queue)
 

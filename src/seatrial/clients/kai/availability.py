@@ -12,6 +12,8 @@ from seatrial.clients.kubernetes.permissions import Permission, missing_verbs
 from seatrial.clients.kubernetes.resources import DEPLOYMENTS, Json, dig
 from seatrial.errors import Failed, NotAllowed, NotApplicable, Trouble
 
+VERBS = "create get list delete"
+
 _FIRST_WITH_DELAY = (0, 17, 0)
 _GRANT = "Have an admin apply what `seatrial show deploy/rbac.yaml` prints"
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -124,7 +126,7 @@ def _find_obstacle(system: Shared, kind: Kind) -> Obstacle | None:
     if kind.controller and resource not in (each.resource for each in discovery.in_version(api, resource.api_version)):
         reason = f"{kind} is not installed: the API server does not serve {resource} ({resource.version})"
         return Obstacle(reason, f"Install {kind.controller}")
-    needed = Permission("create get list delete", resource, "", system.cluster.section.namespace or "")
+    needed = Permission(VERBS, resource, "", system.cluster.section.namespace or "")
     try:
         verbs = missing_verbs(api, needed)
     except Forbidden as refusal:

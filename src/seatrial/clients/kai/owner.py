@@ -209,7 +209,7 @@ class Owner(Members):
         """What no more waiting will change."""
         if availability.stays_suspended(self.kind, self.stored):
             return availability.suspended(self.kind)
-        if refusal := self._warning(lambda event: _is_refusal(event) and not _MAY_PASS.search(event["message"])):
+        if refusal := self._warning(lambda event: is_refusal(event) and not _MAY_PASS.search(event["message"])):
             return self._not_admitted(refusal)
         if waited < _USUALLY_WITHIN or self.members:
             return None
@@ -217,7 +217,7 @@ class Owner(Members):
         return self._error(found) if isinstance(found, Obstacle) else found
 
     def _explain(self, made: str) -> Trouble:
-        if refusal := self._warning(_is_refusal):
+        if refusal := self._warning(is_refusal):
             return self._not_admitted(refusal)
         if dig(self._cluster.api.find(self.kind.resource, self.name, self._namespace), *self.kind.suspend):
             return availability.suspended(self.kind)
@@ -251,6 +251,6 @@ class Owner(Members):
         return obstacle.error(self._kai.system, self.kind)
 
 
-def _is_refusal(event: Json) -> bool:
+def is_refusal(event: Json) -> bool:
     """Each controller has its own reason for it, such as FailedCreate, FailedToCreateWorkerPod or JobCreationFailed."""
     return "Creat" in event.get("reason", "") and bool(_REFUSED.search(event["message"]))

@@ -36,7 +36,7 @@ def work(view: View) -> Iterator[Awaitable[object]]:
 
 
 def group_for(pod: Object, queue_label: str = names.QUEUE_LABEL, owner: Object | None = None) -> Object:
-    """Raises ValueError if the owner states a minimum that is no number."""
+    """Raises ValueError if the owner states a minimum that makes no sense."""
     owner = owner or pod
     labels, annotations = labels_of(pod) | labels_of(owner), annotations_of(pod) | annotations_of(owner)
     spec: Object = {
@@ -63,8 +63,7 @@ async def _group(view: View, pod: Object) -> None:
     try:
         group = group_for(pod, str(view.setting("global", "queueLabelKey", default=names.QUEUE_LABEL)), owner)
     except ValueError as error:
-        message = f"invalid min-member annotation value: {error}"
-        await view.api.event(pod, names.GROUPER, "PodGrouperWarning", message, warning=True)
+        await view.api.event(pod, names.GROUPER, "PodGrouperWarning", str(error), warning=True)
         return
     if owner is not pod and is_broken("kai-groups-not-owned"):
         del group["metadata"]["ownerReferences"]
@@ -83,7 +82,9 @@ def _top_owner(view: View, item: Object) -> Object | None:
 
 
 def _stated(item: Object, default: int) -> int:
-    return int(dig(item, "metadata", "annotations", names.MIN_MEMBER, default=default))
+    if not (stated := str(dig(item, "metadata", "annotations", names.MIN_MEMBER, default=default))).isdecimal():
+        raise ValueError(f'invalid min-member annotation value: strconv.ParseInt: parsing "{stated}": invalid syntax')
+    return int(stated)
 
 
 def _job_set(owner: Object) -> Object:
@@ -108,9 +109,12 @@ def _pytorch_job(owner: Object) -> Object:
 
 
 def _ray_cluster(owner: Object) -> Object:
+    groups = owner["spec"].get("workerGroupSpecs", [])
+    if any(group.get("minReplicas", 0) > group.get("replicas", 0) for group in groups):
+        raise ValueError("ray-cluster replicas for a workerGroupsSpec can't be less than minReplicas")
     counts = {"headgroup": 1} | {
         group["groupName"]: (group.get("minReplicas") or group.get("replicas", 0)) * group.get("numOfHosts", 1)
-        for group in owner["spec"].get("workerGroupSpecs", [])
+        for group in groups
     }
     subgroups = [{"name": name, "minMember": count} for name, count in counts.items() if count]
     return {"minMember": sum(counts.values()), "subGroups": subgroups}
