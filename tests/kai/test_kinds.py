@@ -120,7 +120,9 @@ def test_only_a_tag_that_names_a_release_is_taken_for_one(tag, release):
 
 @pytest.mark.parametrize("file", ["rbac.yaml", "rbac-one-namespace.yaml"])
 def test_the_profile_and_the_shipped_rights_know_every_kind(file, pytestconfig):
-    (role,) = (i for i in yaml.safe_load_all((pytestconfig.rootpath / "deploy" / file).read_text()) if i["kind"] == "Role")
+    (role,) = (
+        i for i in yaml.safe_load_all((pytestconfig.rootpath / "deploy" / file).read_text()) if i["kind"] == "Role"
+    )
     allowed = {f"{name}.{rule['apiGroups'][0]}": rule["verbs"] for rule in role["rules"] for name in rule["resources"]}
     assert get_args(KindName) == tuple(KINDS)
     assert all(set(availability.VERBS.split()) <= set(allowed[str(kind.resource)]) for kind in KINDS.values())

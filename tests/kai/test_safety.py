@@ -1,7 +1,7 @@
 """How the client behaves among other people's work, and with few permissions. On the lab's API server and stand-in."""
 
 import secrets
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,47 +9,11 @@ import pytest
 import yaml
 
 from seatrial import waiting
-from seatrial.allocator import Need
-from seatrial.clients.kai import Kai
-from seatrial.clients.kai.system import connect
-from seatrial.clients.kubernetes.api import Refused
-from seatrial.clients.kubernetes.nodes import Census
-from seatrial.clients.kubernetes.resources import EVENTS, NAMESPACES, PODS, Resource, dig
+from seatrial.clients.kubernetes.resources import EVENTS, PODS, dig
 from seatrial.errors import Blocked, Busy, Failed, NotAllowed, NotApplicable
 from seatrial.workload import Workload
 
 pytestmark = pytest.mark.lab
-
-DEPLOY = Path(__file__).parents[2] / "deploy"
-
-
-@pytest.fixture
-def site(lab):
-    profile = lab("kai")
-    return {"kubernetes": profile["kubernetes"] | {"namespace": "default"}, "kai": profile["kai"]}
-
-
-@pytest.fixture
-def trial(site, make_run):
-    """`trial("key=value")` is KAI as a check that holds one GPU sees it."""
-    with ExitStack() as stack:
-
-        def begin(*settings):
-            system = stack.enter_context(closing(connect(make_run(site, *settings))))
-            stack.callback(lambda: system.remove(system.run.ledger.pending()))
-            return stack.enter_context(closing(Kai(system, lambda: system.run.gpus.reserve(system, Need(1)))))
-
-        yield begin
-
-
-@pytest.fixture
-def among_tenants(monkeypatch):
-    def pretend(kai):
-        free = kai.cluster.census().free
-        monkeypatch.setattr(kai.cluster, "census", lambda: Census(free, preemptible=3))
-        return kai
-
-    return pretend
 
 
 def hostnames(template):
@@ -180,37 +144,6 @@ def test_a_pod_that_the_site_refuses_is_blocked_with_the_cause(trial):
         kai.pod(kai.queue(gpu_limit=1), "odd")
     (problem,) = (finding for finding in kai.system.examine() if finding.level == "problem")
     assert "kubernetes.runtime_class" in problem.remedy
-
-
-@pytest.fixture
-def shipped(site, make_run):
-    """Applies manifests of deploy/ as an admin, and gives a token of the user that they describe."""
-    api = connect(make_run(site)).cluster.api
-
-    def delete(*address):
-        def attempt():
-            with suppress(Refused):  # a parent queue, until its status forgets its children
-                api.delete(*address)
-                return True
-
-        waiting.wait("a deletion", attempt, within=30)
-
-    with ExitStack() as stack:
-
-        def apply(*files):
-            for item in (item for file in files for item in yaml.safe_load_all((DEPLOY / file).read_text())):
-                group, _, version = item["apiVersion"].rpartition("/")
-                resource, meta = Resource(item["kind"], f"{item['kind'].lower()}s", group, version), item["metadata"]
-                api.post(resource, item, meta.get("namespace", ""))
-                stack.callback(delete, resource, meta["name"], meta.get("namespace", ""))
-
-        def token():
-            request = Resource("TokenRequest", "serviceaccounts/seatrial/token")
-            answer = api.create(request, {"apiVersion": "authentication.k8s.io/v1", "spec": {}}, "seatrial")
-            return answer["status"]["token"]
-
-        yield apply, token
-    waiting.wait("the namespace to go", lambda: not api.find(NAMESPACES, "seatrial"), within=90, shortest_pause=0.5)
 
 
 def test_the_shipped_rbac_is_enough_and_doctor_names_what_is_missing(shipped, trial, site, tmp_path):

@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from seatrial.lab.home import is_broken
@@ -16,11 +16,17 @@ from seatrial.lab.kubernetes.objects import Object, dig, is_ending, key_of, name
 def work(view: View) -> Iterator[Awaitable[object]]:
     for kind, (children, reason) in KINDS.items():
         if view.is_up(names.CONTROLLERS[kind], names.CONTROLLER_NAMESPACE):
-            for owner in view.mirrors[kind]:
+            for owner in filter(_watched_by(view, names.CONTROLLERS[kind]), view.mirrors[kind]):
                 if not (
                     is_ending(owner) or dig(owner, "spec", "suspend") or dig(owner, "spec", "runPolicy", "suspend")
                 ):
                     yield _make_missing(view, owner, children(owner), reason)
+
+
+def _watched_by(view: View, controller: str) -> Callable[[Object], bool]:
+    deployment = view.deployments.get(f"{names.CONTROLLER_NAMESPACE}/{controller}")
+    args = dig(deployment, "spec", "template", "spec", "containers")[0].get("args")
+    return lambda owner: not args or args == [f"--watch-namespace={namespace_of(owner)}"]
 
 
 async def _make_missing(view: View, owner: Object, children: Iterator[Object], reason: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from seatrial.lab.kai import names
-from seatrial.lab.kai.installation import Layout, make, topology
+from seatrial.lab.kai.installation import Layout, deployment, make, topology
 from seatrial.lab.kai.part import WORKLOAD_FILES, Kai
 from seatrial.lab.kubernetes.api import Admin, ApiError
 from seatrial.lab.kubernetes.nodes import GPU_NODES, RACK_LABEL, capacity, service_account
@@ -24,7 +24,7 @@ Profile = dict[str, Any]
 
 _PROFILES = Path(__file__).parents[4] / "profiles"  # only a checkout has them
 _SHARING, _CANARY = ("kai", "-k", "test_sharing or webhooks"), ("kai", "-k", "canary")
-_PODS = ("-n3", "kai", "-k", "canary or components or webhook or gpu_limit or together or one_device")
+_PODS = ("-n3", "kai", "-k", "canary or components or webhook or gpu_limit or together or one_device or JobSet")
 _TOPOLOGY = ("kai", "-k", "test_topology")
 _OWN_CLASSES = {"batch": 10, "interactive": 20, "service": 500, "urgent": 900}
 _TENANTS = [f"tenant-on-{node}" for node in GPU_NODES]
@@ -244,6 +244,14 @@ def _all_passed(run: RunRecord, _: Mapping[str, Any]) -> str:
     return "; ".join(f"{check.id} is {check.outcome}" for check in run.checks if check.outcome != "passed")
 
 
+def _confine_kuberay(part: Kai) -> None:
+    operator = deployment(name := names.CONTROLLERS["RayCluster"], names.CONTROLLER_NAMESPACE)
+    operator["spec"]["template"]["spec"]["containers"][0]["args"] = ["--watch-namespace=default"]
+    part.undo.callback(part.restore)
+    part.admin.put(operator)
+    part.wait_until(name, lambda: part.is_ready(name))
+
+
 _RENAMED = Layout(
     "gpu-platform",
     "gpu-scheduler",
@@ -334,17 +342,26 @@ SETUPS = [
         checks=("kai", "-k", "queue_webhook or bound_by_kai"),
     ),
     _setup(
+        "kuberay-in-one-namespace",
+        "KubeRay serves one namespace, and the profile says that RayClusters must work",
+        _confine_kuberay,
+        profile=_with(kinds=["RayCluster"]),
+        key="kubernetes.namespace",
+        remedy=("kubernetes.namespace=default",),
+        checks=("kai", "-k", "test_kinds and RayCluster"),
+    ),
+    _setup(
         "small-quota",
         "the namespace's ResourceQuota is three GPUs, and counts waiting pods too",
         _limit_the_namespace,
         settings=("kubernetes.namespace=default",),
-        checks=("-n3", "kai", "-k", "test_gang or test_priority"),
+        checks=("-n3", "kai", "-k", "test_gang or test_kinds or test_priority"),
     ),
     _setup(
         "autoscaler",
         "a pending pod that a new node could serve would start one; a policy stands in for the autoscaler",
         _watch_for_scale_ups,
-        checks=("-n3", "kai", "-k", "gpu_limit or test_gang or preempted or test_sharing"),
+        checks=("-n3", "kai", "-k", "gpu_limit or test_gang or test_kinds or preempted or test_sharing"),
         demand=_tenants_are_spared,
     ),
     _setup(
