@@ -225,10 +225,11 @@ class Owner(Members):
             reason = f"{self.kind} has no controller: no Deployment has {self.kind.controller} in its name, and we saw"
             raise self._error(Obstacle(f"{reason} {made}", f"Install {self.kind.controller}"))
         said = self._warning(lambda event: event["involvedObject"].get("kind") != PODS.kind)
-        look = self.controllers[0].hint if self.controllers else "Look at its log."
+        hint = self.controllers[0].hint if self.controllers else f"Look at the log of {self.kind.controller}."
+        hint += " If it serves only some namespaces, set kubernetes.namespace to one of them."
         return DidNotStart(
             f"the {self.kind} controller made {made}" + (f": {said}" if said else ""),
-            hint=f"{look} If it serves only some namespaces, set kubernetes.namespace to one of them.",
+            hint=hint if self.kind.controller else "Look at kube-controller-manager.",
         )
 
     def _why_ungrouped(self, stall: DidNotStart) -> Trouble:
