@@ -3,22 +3,24 @@
 import json
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress, repeat
-from typing import Any
+from itertools import chain, compress, count, repeat
+from operator import itemgetter
+
+from pydantic_core import from_json
 
 from seatrial import verdict
 from seatrial.records import CheckRecord, NodeRecord, NodeResult, RunRecord, Standing
 from seatrial.reports import fleet, wording
 
-Rows = dict[str, dict[str, str]]
-"""By check and node, the standing that the check gave the node."""
+Rows = dict[str, tuple[list[str], str]]
+"""By check, the names of its nodes, and a letter for the standing that it gave each."""
 Samples = dict[str, dict[str, dict[str, float]]]
 """By system, sample name and node."""
 
-_ABSENT, _NO_ROW = object(), " "
-_LETTERS = {"passed": "p", "failed": "f", "unproven": "u", _ABSENT: _NO_ROW}
+_NO_ROW, _CUT = " ", "\x7f"
+_LETTERS = {"passed": "p", "failed": "f", "unproven": "u"}
 _STANDINGS: dict[str, Standing] = {"p": "passed", "f": "failed", "u": "unproven"}
 
 
@@ -31,14 +33,16 @@ class Roll:
         kinds: the different records of the nodes, without names, reasons, cards or facts.
         kind_of: the place of the node's record in `kinds`; -1 for a node that has rows but is out of scope.
         rows: by check, the first letter of the standing that it gave each node.
-        hardware: the nodes' facts and card marks, as JSON. Few runs are asked for them.
+        facts: the sets of facts and the place of each node's set, as JSON. Few runs are ever asked for them.
+        cards: each node's card marks, with commas between the nodes.
     """
 
     names: list[str] = field(default_factory=list)
     kinds: list[NodeRecord] = field(default_factory=list)
     kind_of: list[int] = field(default_factory=list)
     rows: dict[str, str] = field(default_factory=dict)
-    hardware: str = "[]"
+    facts: str = "[[], []]"
+    cards: str = ""
 
     def nodes(self) -> Iterator[tuple[str, NodeRecord]]:
         """Each node in scope, with the record that it shares with others."""
@@ -60,9 +64,10 @@ class Roll:
         """The nodes to which that check gave that standing."""
         return compress(self.names, map(_LETTERS[standing].__eq__, self.rows.get(check, "")))
 
-    def facts_and_cards(self) -> list[tuple[dict[str, str], dict[str, str]]]:
-        """Each set of facts, with the names and card marks of the nodes that have it."""
-        return [(facts, cards) for facts, cards in json.loads(self.hardware)]
+    def hardware(self) -> Iterator[tuple[str, dict[str, str], str]]:
+        """Each node with its facts and card marks, unless the run read none at all."""
+        facts, places = json.loads(self.facts)
+        return zip(self.names, map(facts.__getitem__, places), self.cards.split(","), strict=False)
 
     def _place(self, name: str) -> int | None:
         place = bisect_left(self.names, name)
@@ -102,32 +107,52 @@ class Digest:
 
 
 def of_record(run: RunRecord) -> Digest:
-    rows: Rows = {check.id: {} for check in run.checks}
+    rows: Rows = {}
     for check in run.checks:
         worst_last = sorted(check.nodes, key=lambda row: fleet.WORST_FIRST.index(row.standing), reverse=True)
-        rows[check.id].update((row.name, row.standing) for row in worst_last)
+        letters = {row.name: _LETTERS[row.standing] for row in worst_last}
+        rows[check.id] = list(letters), "".join(letters.values())
     return _digest(run, grouped(run.nodes), rows)
 
 
-def of_stored(data: Any) -> Digest:
-    """As `of_record`, from the JSON of a history file, but without an object for each node and row. It empties `data`.
+def of_stored(content: bytes) -> Digest:
+    """As `of_record`, from a history file, but without an object for each node and row.
+
+    Rows are most of a file. So before it is parsed, each check's rows are run together into the name of a single one.
 
     Raises:
-        Exception: of any type, if `data` is not as seatrial writes it. `verdict.load` can then say what is wrong.
+        Exception: of any type, if the file is not as seatrial writes it. `verdict.load` can then say what is wrong.
     """
+    if _CUT.encode() in content or b"\\u007" in content:
+        raise ValueError("it may hold the sign that sets rows apart")
+    for standing, letter in _LETTERS.items():
+        content = content.replace(f'","standing":"{standing}"}},{{"name":"'.encode(), f"{_CUT}{letter}{_CUT}".encode())
+    data = from_json(content, allow_inf_nan=False)
     rows: Rows = {}
     for check in data["checks"]:
-        listed = check.pop("nodes", [])
-        rows[check["id"]] = {row["name"]: row["standing"] for row in listed}
-        if len(rows[check["id"]]) != len(listed):
-            raise ValueError("a node has two rows")
+        listed = (row["name"] + _CUT + _LETTERS[row["standing"]] for row in check.pop("nodes", []))
+        parts = _CUT.join(listed).split(_CUT)
+        rows[check["id"]] = parts[:-1:2], "".join(parts[1::2])
     stored = data.pop("node_groups", [])
     run = verdict.of_data(data | {"nodes": [group["like"] for group in stored]}, "the history")
     if data.get("nodes") or len(rows) != len(run.checks):
         raise ValueError("it is a whole verdict, or has a check twice")
     groups = [verdict.NodeGroup(like, group["cards"]) for like, group in zip(run.nodes, stored, strict=True)]
-    "".join(chain(*rows.values(), *(group.cards.values() for group in groups)))  # raises unless all are text
     return _digest(run, groups, rows)
+
+
+def last_passed(runs: Sequence[Digest]) -> dict[str, dict[str, float]]:
+    """For each check, when each node last passed it. `runs` has the oldest first."""
+    passed: dict[str, dict[str, float]] = {}
+    untold: dict[str, tuple[list[str], list[int]]] = {}  # a roll's names, and the places of those not in `passed`
+    for start, roll in ((old.run.start, roll) for old in reversed(runs) for roll in old.rolls.values()):
+        for check, letters in roll.rows.items():
+            own, (names, places) = passed.setdefault(check, {}), untold.get(check, ([], []))
+            if names != roll.names:
+                places = [place for place, name in enumerate(roll.names) if name not in own]
+            own |= {roll.names[place]: start for place in places if letters[place] == "p"}
+            untold[check] = roll.names, [place for place in places if letters[place] != "p"]
+    return passed
 
 
 def grouped(nodes: list[NodeRecord]) -> list[verdict.NodeGroup]:
@@ -144,10 +169,10 @@ def grouped(nodes: list[NodeRecord]) -> list[verdict.NodeGroup]:
 
 
 def _digest(run: RunRecord, groups: list[verdict.NodeGroup], rows: Rows) -> Digest:
-    bare = replace(run, nodes=[], checks=[replace(check, nodes=[], samples=[], blamed=[]) for check in run.checks])
-    rolls = {}
-    for system in dict.fromkeys([*(g.like.system for g in groups), *(c.system for c in run.checks if rows[c.id])]):
-        own_rows = {check.id: rows[check.id] for check in run.checks if check.system == system and rows[check.id]}
+    bare = replace(run, nodes=[], checks=list(map(_bare, run.checks)))
+    rolls, rows = {}, {check: own for check, own in rows.items() if own[0]}
+    for system in dict.fromkeys([*(g.like.system for g in groups), *(c.system for c in run.checks if c.id in rows)]):
+        own_rows = {check.id: rows[check.id] for check in run.checks if check.system == system and check.id in rows}
         rolls[system] = _roll([group for group in groups if group.like.system == system], own_rows)
         if not groups:
             _judge_by_rows(rolls[system], bare)
@@ -160,19 +185,40 @@ def _digest(run: RunRecord, groups: list[verdict.NodeGroup], rows: Rows) -> Dige
     return Digest(bare, rolls, bool(groups), itself, json.dumps(samples))
 
 
+def _bare(check: CheckRecord) -> CheckRecord:
+    return replace(check, nodes=[], samples=[], blamed=[]) if check.nodes or check.samples or check.blamed else check
+
+
 def _roll(groups: list[verdict.NodeGroup], rows: Rows) -> Roll:
-    roll = Roll(sorted(dict.fromkeys(chain(*(group.cards for group in groups), *rows.values()))))
-    places: dict[Hashable, int] = {}
-    kind_of: dict[str, int] = {}
-    for like, cards in ((group.like, group.cards) for group in groups):
-        key = like.standing, like.cause, like.excuse, *like.checks
-        if places.setdefault(key, len(places)) == len(roll.kinds):
+    group_of: dict[str, int] = {}
+    cards: dict[str, str] = {}
+    for number, group in enumerate(groups):
+        group_of |= dict.fromkeys(group.cards, number)
+        cards |= group.cards
+    lists: list[list[str]] = []
+    for names, _ in rows.values():  # the sweeps of a run mostly list the same nodes in the same order
+        lists += [names] * (names not in lists)
+    roll = Roll(sorted(dict.fromkeys(chain(*lists, cards))))
+    for names in lists:
+        places = dict(zip(names, count(), strict=False))
+        if len(places) != len(names):
+            raise ValueError("a node has two rows")
+        order = itemgetter(*map(places.get, roll.names, repeat(-1)))
+        roll.rows |= {
+            check: "".join(order(letters + _NO_ROW)) for check, (own, letters) in rows.items() if own == names
+        }
+    roll.rows = {check: roll.rows[check] for check in rows}
+    kinds: dict[Hashable, int] = {}
+    kind_of_group = []
+    for like in (group.like for group in groups):
+        kind_of_group.append(kinds.setdefault((like.standing, like.cause, like.excuse, *like.checks), len(kinds)))
+        if len(kinds) > len(roll.kinds):
             roll.kinds.append(NodeRecord(like.system, "", like.standing, like.cause, "", like.excuse, like.checks))
-        kind_of |= dict.fromkeys(cards, places[key])
-    roll.kind_of = list(map(kind_of.get, roll.names, repeat(-1)))
-    for check, own in rows.items():
-        roll.rows[check] = "".join(map(_LETTERS.__getitem__, map(own.get, roll.names, repeat(_ABSENT))))
-    roll.hardware = json.dumps([(g.like.facts, g.cards) for g in groups if g.like.facts or any(g.cards.values())])
+    numbers = list(map(group_of.get, roll.names, repeat(-1)))
+    roll.kind_of = list(map([*kind_of_group, -1].__getitem__, numbers))
+    if any(cards.values()) or any(group.like.facts for group in groups):
+        roll.facts = json.dumps([[*(group.like.facts for group in groups), {}], numbers])
+        roll.cards = ",".join(map(cards.get, roll.names, repeat("")))
     return roll
 
 

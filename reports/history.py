@@ -95,12 +95,7 @@ def add(run: RunRecord, reports: Path, notify: Notify) -> list[RunRecord]:
 
 def last_passed(reports: Path, site: str) -> dict[str, dict[str, float]]:
     """For each check, when each node last passed it."""
-    passed: dict[str, dict[str, float]] = defaultdict(dict)
-    for old in _oldest_first(reports, site):
-        for roll in old.rolls.values():
-            for check in roll.rows:
-                passed[check] |= dict.fromkeys(roll.with_row(check, "passed"), old.run.start)
-    return dict(passed)
+    return digest.last_passed(_oldest_first(reports, site))
 
 
 def last_samples(reports: Path, site: str) -> digest.Samples:

@@ -7,21 +7,19 @@ If it is missing, damaged or cannot be written, that costs time and nothing else
 import contextlib
 import hashlib
 import io
-import json
 import sys
 import zipfile
 from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
 
 from seatrial import __version__, reading, verdict
 from seatrial.files import write_atomically
 from seatrial.reports import digest
 from seatrial.reports.digest import Digest
 
-_LAYOUT = 1  # raise it when `Digest` changes
+_LAYOUT = 2  # raise it when `Digest` changes
 _LARGEST_QUICK = 16 * 2**20  # a file of this size cannot pass the limit on values that `verdict.load` keeps to
 
 
@@ -66,16 +64,20 @@ class Index:
         if wanted.keys() == self._sound == set(self._archive.namelist() if self._archive else ()):
             return
         content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as archive:
-            for key, found in wanted.items():
-                archive.writestr(key, json.dumps(_adapter().dump_python(found, exclude_defaults=True)))
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, zipfile.BadZipFile):
+            with zipfile.ZipFile(content, "w") as archive:
+                for key, found in wanted.items():
+                    if self._archive and key in self._sound:
+                        archive.writestr(key, self._archive.read(key))
+                        continue
+                    with contextlib.suppress(ValueError):  # half of a Unicode character; that file is read each time
+                        archive.writestr(key, _adapter().dump_json(found, exclude_defaults=True))
             write_atomically(self._path, content.getvalue())
 
     def _stored(self, key: str) -> Digest | None:
         with contextlib.suppress(Exception):  # the archive checks each member's CRC
             if self._archive:
-                found = _adapter().validate_python(json.loads(self._archive.read(key)))
+                found = _adapter().validate_json(self._archive.read(key))
                 self._sound.add(key)
                 return found
         return None
@@ -84,7 +86,7 @@ class Index:
 def _made(file: Path, content: bytes) -> Digest:
     if len(content) <= _LARGEST_QUICK:
         with contextlib.suppress(Exception):
-            return digest.of_stored(from_json(content, allow_inf_nan=False))
+            return digest.of_stored(content)
     return digest.of_record(verdict.load(file))
 
 

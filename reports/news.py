@@ -109,7 +109,8 @@ def _waivers_ended(past: Past) -> Iterator[Item]:
     for check in (check for old in earlier for check in old.run.checks):
         waived.setdefault((check.id, check.waived or check.outcome), bool(check.waived))
     for check in past.run.checks:
-        if check.id not in told and waived.get((check.id, check.outcome)):
+        by_nodes = any(row.standing == "failed" for row in check.nodes)  # then it is waived whenever those are busy
+        if check.id not in told and not by_nodes and waived.get((check.id, check.outcome)):
             yield _item(past, Change("no longer waived", wording.full_title(check), check.reason, check.id))
     changed = {(c.node.system, c.node.name) for c in past.changed_nodes if changes.KINDS[c.kind] == "worse"}
     by_system = defaultdict(list)

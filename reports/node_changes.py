@@ -160,18 +160,18 @@ def _hardware(known: dict[str, _Known], earlier: list[_Run], nodes: list[NodeRec
     facts = {node.name: node.facts for node in nodes if node.facts}
     cards = {node.name: marks for node in nodes if earlier and (marks := verdict.card_marks(node))}
     for run in reversed(earlier):
-        for old_facts, old_cards in run.roll.facts_and_cards() if facts or cards else ():
-            for name, old_marks in old_cards.items():
-                if (name not in facts and name not in cards) or known[name].first > run.number:
-                    continue
-                if (asked := facts.pop(name, {})) != old_facts:
-                    for fact, value in asked.items():
-                        if value and (old := old_facts.get(fact)) and old != value:
-                            yield NodeChange("node changed", by_name[name], f"{fact}: {old} → {value}")
-                    if rest := {fact: value for fact, value in asked.items() if value and not old_facts.get(fact)}:
-                        facts[name] = rest
-                if old_marks and (marks := cards.pop(name, old_marks)) != old_marks:
-                    yield from _cards(by_name[name], set(old_marks.split()), set(marks.split()))
+        waiting = {name for name in facts.keys() | cards.keys() if known[name].first <= run.number}
+        for name, old_facts, old_marks in run.roll.hardware() if waiting else ():
+            if name not in waiting:
+                continue
+            if (asked := facts.pop(name, {})) != old_facts:
+                for fact, value in asked.items():
+                    if value and (old := old_facts.get(fact)) and old != value:
+                        yield NodeChange("node changed", by_name[name], f"{fact}: {old} → {value}")
+                if rest := {fact: value for fact, value in asked.items() if value and not old_facts.get(fact)}:
+                    facts[name] = rest
+            if old_marks and (marks := cards.pop(name, old_marks)) != old_marks:
+                yield from _cards(by_name[name], set(old_marks.split()), set(marks.split()))
 
 
 def _cards(node: NodeRecord, old: set[str], now: set[str]) -> Iterator[NodeChange]:

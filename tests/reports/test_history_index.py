@@ -86,7 +86,7 @@ def test_the_files_are_the_truth(runs, index, tmp_path, mishap):
 def test_each_file_is_parsed_once(runs, index, tmp_path, monkeypatch):
     index.unlink()
     parsed, of_stored = [], digest.of_stored
-    monkeypatch.setattr(digest, "of_stored", lambda data: parsed.append(data["run"]) or of_stored(data))
+    monkeypatch.setattr(digest, "of_stored", lambda data: parsed.append(json.loads(data)["run"]) or of_stored(data))
     monkeypatch.setattr(verdict, "load", lambda file: pytest.fail(f"{file} was read whole"))
     history.last_passed(tmp_path, "staging")
     assert history.last_samples(tmp_path, "staging") == {
@@ -114,7 +114,7 @@ def test_a_run_that_ends_meanwhile_is_not_lost(runs, index, tmp_path):
 def test_a_file_read_quickly_is_the_same_as_one_read_whole(make, index, tmp_path):
     history.keep(make.hostile(), tmp_path, pytest.fail)
     for file in (*tmp_path.glob("history/*/*.json"), *RELEASED.glob("history/*/*.json")):
-        whole, quick = verdict.load(file), digest.of_stored(json.loads(file.read_bytes()))
+        whole, quick = verdict.load(file), digest.of_stored(file.read_bytes())
         assert quick == digest.of_record(whole)
         assert [(c.id, c.reason) for c in quick.entries] == [(c.id, c.reason) for c in wording.entries(whole)]
 

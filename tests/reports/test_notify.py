@@ -104,8 +104,9 @@ def night(make):
         ("p pp", {}),
         ("pf p", {1: "node lost, recovered"}),
         ("~pd =-d ~pd", {}),
-        ("~pdp ~pdd", {1: "node failing, no longer waived"}),
-        ("~pd pd pd", {1: "no longer waived, no longer waived"}),
+        ("~pdp ~pdd", {1: "node failing"}),
+        ("~pdf ~pdb ~pdf", {}),
+        ("~pd pd pd", {1: "no longer waived"}),
     ],
 )
 def test_only_what_got_worse_or_recovered_is_posted(night, post, webhook, nights, posts):
