@@ -40,6 +40,20 @@ class Operator:
         image = ["--image", "registry.example/seatrial:1"] * (kind == "kubernetes")
         return self.seatrial("nightly", kind, "--site", site, *image, *words)
 
+    @staticmethod
+    def mount(objects, folder):
+        """Lays out the pod's working folder, and gives the container's arguments as a kubelet passes them."""
+        pod = objects[-1]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+        (data,) = (item["data"] for item in objects if item["kind"] == "ConfigMap")
+        for source in pod["volumes"][0]["projected"]["sources"]:
+            for kind, content in source.items():
+                for item in content["items"]:
+                    (folder / item["path"]).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / item["path"]).write_text(data[item["key"]] if kind == "configMap" else "given to the job")
+        words = pod["containers"][0]["args"]
+        assert "$" not in "".join(words).replace("$$", "")
+        return [word.replace("$$", "$").replace(pod["containers"][0]["workingDir"], str(folder)) for word in words]
+
     def validate(self, program, *words):
         if not shutil.which(program):
             assert not (os.environ.get("CI") and program in ("actionlint", "shellcheck"))

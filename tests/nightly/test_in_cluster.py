@@ -71,8 +71,9 @@ def test_the_cronjob_is_admitted_and_its_identity_does_the_work(lab, make_run, o
         monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path / "account")
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", urlsplit(cluster["server"]).hostname)
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(cluster["server"]).port))
-        (text,) = config_map["data"].values()
-        systems = stack.enter_context(closing(Systems(make_run(yaml.safe_load(text)))))
+        (file,) = operator.mount([config_map, cron_job], tmp_path / "pod")
+        monkeypatch.chdir(tmp_path / "pod")
+        systems = stack.enter_context(closing(Systems(make_run(yaml.safe_load(Path(file).read_text())))))
         api = systems["kubernetes"].api
         assert api.credentials.headers() == {"Authorization": "Bearer one-that-has-expired"}
         operator.put(tmp_path / "account/token", token)  # as a kubelet replaces it

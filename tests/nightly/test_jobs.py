@@ -244,24 +244,10 @@ def objects_of(path="nightly/staging/cronjob.yaml"):
     return list(yaml.safe_load_all(Path(path).read_text()))
 
 
-def mount(objects, folder):
-    """Lays out the pod's working folder, and gives the container's arguments as a kubelet passes them."""
-    pod = objects[-1]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    (data,) = (item["data"] for item in objects if item["kind"] == "ConfigMap")
-    for source in pod["volumes"][0]["projected"]["sources"]:
-        for kind, content in source.items():
-            for item in content["items"]:
-                (folder / item["path"]).parent.mkdir(parents=True, exist_ok=True)
-                (folder / item["path"]).write_text(data[item["key"]] if kind == "configMap" else "given to the job")
-    words = pod["containers"][0]["args"]
-    assert "$" not in "".join(words).replace("$$", "")
-    return [word.replace("$$", "$").replace(pod["containers"][0]["workingDir"], str(folder)) for word in words]
-
-
 def test_the_cronjob_gets_a_whole_profile_and_the_sites_checks(operator, monkeypatch, tmp_path):
     check = operator.put("our $(checks)/test_ours.py", "def test_ours():\n    assert True\n")
     assert operator.write("kubernetes", "--also", check.parent) == 0, operator.said
-    site, *words = mount(objects_of(), tmp_path / "pod")
+    site, *words = operator.mount(objects_of(), tmp_path / "pod")
     shutil.rmtree(Path.cwd())
     monkeypatch.chdir(tmp_path / "pod")
     for name, value in VARIABLES.items():
