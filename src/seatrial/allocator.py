@@ -5,10 +5,9 @@ import os
 import secrets
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 from filelock import FileLock
 
 from seatrial import evidence, waiting
+from seatrial.claims import Books, Claim
 from seatrial.errors import Blocked, Busy, Transient, Unreachable
 from seatrial.files import write_atomically
 from seatrial.text import duration, listing, plural
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from seatrial.profile.model import Timeouts
 
 FRESH_FOR = 3.0  # seconds for which one look at a cluster's free GPUs serves every worker
+LOOKS_APART = 4  # in a sweep, a slow look serves for this many times as long as it took
 _FORFEITED = "(forfeited)"
 
 
@@ -98,24 +99,6 @@ class Reservation:
         return sum(self.nodes.values())
 
 
-@dataclass
-class _Claim:
-    ticket: str
-    check: str
-    pool: str
-    alone: bool
-    nodes: dict[str, int] | None = None  # None while it waits
-    in_line: bool = True  # False while others' work is in its way: it then holds nobody up
-    thread: int = 0  # that will release it; 0 if it is held until the check ends
-    again: bool = False  # it is asked for by one who holds GPUs, and keeps them while waiting
-
-
-@dataclass
-class _Books:
-    claims: list[_Claim] = field(default_factory=list)
-    short_since: dict[str, float] = field(default_factory=dict)
-
-
 class Allocator:
     """Shared by all workers through files in the run's folder."""
 
@@ -123,8 +106,7 @@ class Allocator:
         self.budget = budget
         self._folder = folder
         self._timeouts = timeouts
-        self._changed = threading.Condition()
-        self._lock = FileLock(folder / "books.lock", timeout=timeouts.check, poll_interval=0.005)
+        self._books = Books(folder / "books.jsonl", patience=timeouts.check)
 
     def reserve(
         self, pool: Pool, need: Need, *, patience: float | None = None, to_the_end: bool = False
@@ -142,18 +124,19 @@ class Allocator:
         if need.least > self.budget:
             raise Blocked(f"needs {need}, and gpu_budget is {self.budget}", hint="Raise gpu_budget in the profile.")
         patience = self._timeouts.gpu if patience is None else patience
-        claim = _Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone)
+        claim = Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone)
         claim.thread = 0 if to_the_end else threading.get_ident()
         started = time.time()
         silent_since: float | None = None
-        with self._books() as books:
-            books.claims.append(claim)
+        with self._books.open() as books:
+            books.add(claim)
 
         def attempt() -> dict[str, int] | str:
             nonlocal silent_since
             asked = time.time()
             try:
-                free = self._free(pool, max(FRESH_FOR, (asked - started) * waiting.BACKOFF), started - FRESH_FOR)
+                max_age = max(FRESH_FOR, (asked - started) * waiting.BACKOFF)
+                free = self._free(pool, need, since=max(asked - max_age, started - FRESH_FOR))
             except Transient as error:
                 self._step_aside(claim.ticket)
                 silent_since = silent_since or asked
@@ -163,11 +146,11 @@ class Allocator:
             silent_since = None
             return self._attempt(claim.ticket, need, free, patience)
 
-        def pause(seconds: float) -> None:
+        def pause(_: float) -> None:
             if silent_since:
                 waiting.sleep(1)
             else:
-                self._pause(seconds)
+                self._books.pause()
 
         try:
             nodes = waiting.wait(
@@ -179,14 +162,14 @@ class Allocator:
                 pause=pause,
             )
         except BaseException:
-            self._drop(lambda other: other.ticket == claim.ticket)
+            self._drop(claim.ticket)
             raise
         assert isinstance(nodes, dict)
         return Reservation(claim.ticket, nodes)
 
     def release(self, reservation: Reservation) -> None:
         """Give GPUs back early. Whatever ran on them must be gone."""
-        self._drop(lambda claim: claim.ticket == reservation.ticket)
+        self._drop(reservation.ticket)
 
     def look_again(self, pool: str) -> None:
         """The last look at this pool's free GPUs is known to be out of date."""
@@ -195,42 +178,44 @@ class Allocator:
 
     def release_check(self, check: str) -> None:
         if self._folder.exists():
-            self._drop(lambda claim: claim.check == check)
+            with self._books.open() as books:
+                for claim in [claim for claim in books.claims.values() if claim.check == check]:
+                    books.drop(claim.ticket)
 
     def forfeit(self, check: str) -> None:
         """Give up a check's GPUs while its objects stay on them: they are out of use for the rest of the run."""
-        with self._books() as books:
-            for claim in books.claims:
+        with self._books.open() as books:
+            for claim in books.claims.values():
                 if claim.check == check and claim.nodes:
-                    claim.check, claim.alone = _FORFEITED, False
+                    books.change(claim, check=_FORFEITED, alone=False)
         self.release_check(check)
 
     def _attempt(self, ticket: str, need: Need, free: Mapping[str, int], patience: float) -> dict[str, int] | str:
         """The nodes if the claim is granted now, or else what it is waiting for."""
-        with self._books() as books:
-            claim = next(claim for claim in books.claims if claim.ticket == ticket)
-            held = [other for other in books.claims if other.nodes is not None]
+        with self._books.open() as books:
+            claims, claim = list(books.claims.values()), books.claims[ticket]
+            held = [other for other in claims if other.nodes is not None]
             forfeited = [other for other in held if other.check == _FORFEITED]
             key = f"{claim.pool}: {need}"
 
-            claim.in_line = self._place(need, claim.pool, free, forfeited) is not None
+            books.change(claim, in_line=self._place(need, claim.pool, free, forfeited) is not None)
             if claim.in_line:
-                books.short_since.pop(key, None)
-                earlier = books.claims[: books.claims.index(claim)]
+                books.note_room(key)
+                earlier = [other for other in claims[: claims.index(claim)] if other.nodes is None]
                 if own := _own(claim, held):
-                    claim.again = True
-                    stalled = {other.check for other in earlier if other.nodes is None and other.again} - {claim.check}
+                    books.change(claim, again=True)
+                    stalled = {other.check for other in earlier if other.again} - {claim.check}
                     self._refuse_deadlock(claim, need, free, own, [c for c in held if c.check in stalled], forfeited)
-                elif any(other.nodes is None and other.in_line for other in earlier):
+                elif any(other.in_line for other in earlier):
                     return "earlier checks of this run go first"
-                if not _excluded(claim, [other for other in held if other not in forfeited + own]):
-                    claim.nodes = self._place(need, claim.pool, free, held)
-                return "other checks of this run hold them" if claim.nodes is None else claim.nodes
-            short_for = time.time() - books.short_since.setdefault(key, time.time())
+                if not _excluded(claim, [other for other in held if other not in forfeited and other not in own]):
+                    books.change(claim, nodes=self._place(need, claim.pool, free, held))
+                return "other checks of this run hold them" if claim.nodes is None else dict(claim.nodes)
+            short_since = books.note_shortage(key)
 
         offer = {node: free[node] for node in ([need.node] if need.node else free) if free.get(node, 0) > 0}
         state = f"free: {_spell(offer) or 'none'}" + ("; objects that this run left hold GPUs too" if forfeited else "")
-        if short_for >= patience:
+        if time.time() - short_since >= patience:
             raise Busy(
                 f"needs {need}, and there was no room within {duration(patience)} ({state})",
                 hint="Run when the cluster is less busy, or raise timeouts.gpu.",
@@ -239,12 +224,12 @@ class Allocator:
 
     def _refuse_deadlock(
         self,
-        claim: _Claim,
+        claim: Claim,
         need: Need,
         free: Mapping[str, int],
-        own: list[_Claim],
-        stalled: list[_Claim],
-        forfeited: list[_Claim],
+        own: list[Claim],
+        stalled: list[Claim],
+        forfeited: list[Claim],
     ) -> None:
         """`stalled` GPUs are held by checks that asked for more before this one did, and may be waiting for its own."""
         if _excluded(claim, stalled) or self._place(need, claim.pool, free, own + stalled + forfeited) is None:
@@ -256,67 +241,58 @@ class Allocator:
             )
 
     def _step_aside(self, ticket: str) -> None:
-        with self._books() as books:
-            for claim in books.claims:
-                claim.in_line &= claim.ticket != ticket
+        with self._books.open() as books:
+            books.change(books.claims[ticket], in_line=False)
 
-    def _place(self, need: Need, pool: str, free: Mapping[str, int], held: list[_Claim]) -> dict[str, int] | None:
-        taken: Counter[str] = Counter()
+    def _place(self, need: Need, pool: str, free: Mapping[str, int], held: list[Claim]) -> dict[str, int] | None:
+        room, budget = {need.node: free.get(need.node, 0)} if need.node else dict(free), self.budget
         for claim in held:
-            if claim.pool == pool:
-                taken.update(claim.nodes)
-        spent = sum(sum((claim.nodes or {}).values()) for claim in held)
-        nodes = [need.node] if need.node else free
-        return need.place({node: free.get(node, 0) - taken[node] for node in nodes}, self.budget - spent)
+            for node, count in (claim.nodes or {}).items():
+                budget -= count
+                if claim.pool == pool and node in room:
+                    room[node] -= count
+        return need.place(room, budget)
 
-    def _free(self, pool: Pool, max_age: float, not_before: float) -> dict[str, int]:
+    def _free(self, pool: Pool, need: Need, *, since: float) -> dict[str, int]:
+        """By a look that has ended `since` then. To list a large cluster that often would take all a sweep's time."""
         path = self._folder / f"free-{pool.gpu_pool}.json"
 
-        def is_stale() -> bool:
-            return not path.exists() or path.stat().st_mtime < max(time.time() - max_age, not_before)
+        def known() -> dict[str, int] | None:
+            with suppress(FileNotFoundError):
+                file = path.stat()
+                took, free = _read_look(path, file.st_mtime_ns)
+                has_room = need.node and free.get(need.node, 0) >= need.count
+                if file.st_mtime >= since or (has_room and time.time() - file.st_mtime < LOOKS_APART * took):
+                    return free
+            return None
 
-        if is_stale():
-            with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.01):
-                if is_stale():
-                    write_atomically(path, json.dumps(dict(pool.free_gpus())))
-        return _read_free(path, path.stat().st_mtime_ns)
+        if (free := known()) is None:
+            with FileLock(path.with_suffix(".lock"), timeout=self._timeouts.check, poll_interval=0.05):
+                if (free := known()) is None:
+                    began, free = time.monotonic(), dict(pool.free_gpus())
+                    write_atomically(path, json.dumps([time.monotonic() - began, free]))
+        return free
 
-    def _pause(self, _: float) -> None:
-        """Until a thread of this process changes the books, or another process may have."""
-        with self._changed:
-            self._changed.wait(0.1)
-
-    def _drop(self, matches: Callable[[_Claim], bool]) -> None:
-        with self._books() as books:
-            books.claims = [claim for claim in books.claims if not matches(claim)]
-
-    @contextmanager
-    def _books(self) -> Iterator[_Books]:
-        self._folder.mkdir(exist_ok=True)
-        path = self._folder / "books.json"
-        with self._changed, self._lock:
-            stored = json.loads(path.read_bytes()) if path.exists() else asdict(_Books())
-            books = _Books([_Claim(**claim) for claim in stored["claims"]], dict(stored["short_since"]))
-            yield books
-            if (changed := {**vars(books), "claims": list(map(vars, books.claims))}) != stored:
-                write_atomically(path, json.dumps(changed))
-                self._changed.notify_all()
+    def _drop(self, ticket: str) -> None:
+        with self._books.open() as books:
+            books.drop(ticket)
 
 
-def _own(claim: _Claim, held: list[_Claim]) -> list[_Claim]:
+def _own(claim: Claim, held: list[Claim]) -> list[Claim]:
     """What the claim's check holds and cannot release meanwhile. The other threads of a sweep can release theirs."""
     at_work = {thread.ident for thread in threading.enumerate()} - set(waiting.held_up())
     return [other for other in held if other.check == claim.check and other.thread not in at_work]
 
 
-def _excluded(claim: _Claim, held: list[_Claim]) -> bool:
+def _excluded(claim: Claim, held: list[Claim]) -> bool:
     return any(other.pool == claim.pool and (claim.alone or other.alone) for other in held)
 
 
 @lru_cache(maxsize=8)
-def _read_free(path: Path, _version: int) -> dict[str, int]:
-    """Cached, since a sweep reserves once for each node in it."""
-    return dict(json.loads(path.read_bytes()))
+def _read_look(path: Path, _version: int) -> tuple[float, dict[str, int]]:
+    """How long it took, and what was free. Cached, since a sweep reserves once for each node in it."""
+    took, free = json.loads(path.read_bytes())
+    return took, free
 
 
 def _spell(nodes: Mapping[str, int]) -> str:

@@ -98,7 +98,7 @@ class Sweep(Generic[T]):
         self._settings = run.profile.gpus
         self._limit = time_limit(run)
         self._deadline = time.monotonic() + self._limit
-        self._room = threading.Condition()
+        self._room, self._next_in_line = threading.Condition(), threading.Lock()
         self._held = self._successes = self._failures = 0
         self._lost: Unreachable | None = None
         self._most: int | None = None
@@ -227,8 +227,11 @@ class Sweep(Generic[T]):
 
     @contextmanager
     def _share_of_budget(self, gpus: int) -> Iterator[None]:
-        """Our own threads queue here rather than at the allocator, where they would stand before every other check."""
-        with self._room:
+        """Our own threads queue here rather than at the allocator, where they would stand before every other check.
+
+        Only the next in line is woken when room comes.
+        """
+        with self._next_in_line, self._room:
             self._room.wait_for(lambda: self._held + gpus <= self._run.gpus.budget)
             self._held += gpus
         try:
