@@ -10,6 +10,7 @@ from seatrial import scenarios
 from seatrial.text import duration, printable
 
 _TIMED_OUT = (124, 143)  # the statuses of GNU's `timeout` and of BusyBox's
+_MARK = re.compile(r"@seatrial (?:begin (\S+)\n|(?<=\n@seatrial )end (\S+) (\d+)$)", re.MULTILINE)
 
 
 class Part(NamedTuple):
@@ -46,9 +47,27 @@ def variables(**given: object) -> str:
     return "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in given.items())
 
 
-def part(output: str, name: str) -> Part:
+class Parts:
+    """A script's output, searched once for all its parts."""
+
+    def __init__(self, output: str) -> None:
+        self.text = output = output.replace("\r\n", "\n") if "\r" in output else output
+        self._starts: dict[str, int] = {}
+        self._ends: dict[str, tuple[int, int]] = {}
+        at = -1
+        while (at := output.find("@", at + 1)) >= 0:  # many times as fast as a search for the whole mark
+            if not (mark := _MARK.match(output, at)):
+                continue
+            if mark[1]:
+                self._starts.setdefault(mark[1], mark.end())
+            elif self._starts.get(mark[2], at) < at:
+                self._ends.setdefault(mark[2], (at - 1, int(mark[3])))
+
+    def __getitem__(self, name: str) -> Part:
+        end, status = self._ends.get(name, (None, None))
+        return Part(self.text[self._starts.get(name, 0) : end], status)
+
+
+def part(output: str | Parts, name: str) -> Part:
     """If the command never began, the text is the whole output, which may say why."""
-    output = output.replace("\r\n", "\n")
-    _, begun, rest = output.partition(f"@seatrial begin {name}\n")
-    end = re.search(rf"\n@seatrial end {name} (\d+)$", rest, re.MULTILINE)
-    return Part(rest[: end.start()], int(end[1])) if end else Part(rest if begun else output, None)
+    return (output if isinstance(output, Parts) else Parts(output))[name]

@@ -1,12 +1,15 @@
 """One visit to each node, which serves inventory, health and compute alike."""
 
+import copy
+import pickle
+import sys
 import time
 from dataclasses import dataclass, field, replace
-
-from pydantic import TypeAdapter
+from typing import Any, TypeVar, cast
 
 from seatrial import evidence, scripts, waiting
 from seatrial.errors import Blocked, Trouble
+from seatrial.files import write_atomically
 from seatrial.fleet import readings
 from seatrial.fleet.advice import what_to_set
 from seatrial.fleet.compute import Computation, read_probe
@@ -14,13 +17,16 @@ from seatrial.fleet.findings import FaultText
 from seatrial.fleet.grants import read_grant
 from seatrial.fleet.health import HELD_MIB, Health, Limits, judge, narrow_width
 from seatrial.fleet.host import Host, gibibytes, read_host
-from seatrial.fleet.nvidia_smi import Card, Unreadable, read_all
+from seatrial.fleet.nvidia_smi import Card, Unreadable
 from seatrial.fleet.readings import Readings
 from seatrial.fleet.route import Reader, Route
+from seatrial.fleet.similar_cards import ReportReader
 from seatrial.launcher import Node
 from seatrial.run import Run
 from seatrial.sweep import HOPELESS, NOT_SAMPLED, REFUSED, SHARED, Stop, Sweep, time_limit
 from seatrial.text import listing, printable
+
+T = TypeVar("T")
 
 GRACE = 10  # seconds for a script to report that one of its commands ran out of time
 NO_GPU = "the scheduler offers no GPU on it"
@@ -28,7 +34,7 @@ NO_GPU = "the scheduler offers no GPU on it"
 
 @dataclass
 class Gpu:
-    """What is kept of a card, small enough for thousands of them."""
+    """What is kept of a card. To be small enough for thousands, like cards share `health` and `settings`."""
 
     id: str
     model: str
@@ -43,6 +49,10 @@ class Gpu:
     """Such as "x8 of x16", if it could use more PCIe lanes and the profile declares no width."""
     replays: int = 0
     used_mib: int = 0
+
+    def add_fault(self, kind: str, fault: str) -> None:
+        self.health = copy.deepcopy(self.health)
+        self.health.add(kind, fault)
 
 
 @dataclass
@@ -129,19 +139,20 @@ class Visit:
         return [FaultText.of(self.node.name, "work" if self.failure else "nvidia-smi", problem)] if problem else []
 
 
-_VISITS = TypeAdapter(list[Visit])
-
-
 class Census:
     def __init__(self, run: Run, route: Route, reader: Reader | None) -> None:
         self._run, self._route, self._reader = run, route, reader
         self._settings = run.profile.gpus
         self._reads: list[bool] = []
+        self._reports = ReportReader()
+        self._alike: dict[str, Any] = {}
 
     def visits(self, nodes: list[Node]) -> list[Visit]:
-        """Taken by whichever check of the run asks first."""
-        stored = self._run.once(f"gpu-census-{self._route.name}", lambda: _VISITS.dump_python(self._take(nodes)))
-        return _VISITS.validate_python(stored)
+        """Taken by whichever check of the run asks first. Each caller gets a copy of its own."""
+        key = f"gpu-census-{self._route.name}"
+        file = self._run.folder.path / f"{key}.pickle"  # unlike JSON, it stores once what many cards share
+        self._run.once(key, lambda: write_atomically(file, pickle.dumps(self._take(nodes))))
+        return cast("list[Visit]", pickle.loads(file.read_bytes()))
 
     def _take(self, nodes: list[Node]) -> list[Visit]:
         sweep = Sweep(self._run, self._route, self._visit, patient=self._reader is None)
@@ -172,12 +183,11 @@ class Census:
         )
         sent = time.time()
         output = self._route.run(node.name, gpus, readings.around(script), 2 * limit + readings.LONGEST + GRACE)
-        sight, grant = self._sight(node, output, sent), read_grant(output, gpus)
-        visit = Visit(node, grant.gpus, sight=sight, readings=self._readings(node, output))
+        parts = scripts.Parts(output)
+        sight, grant = self._sight(node, parts, sent), read_grant(parts, gpus)
+        visit = Visit(node, grant.gpus, sight=sight, readings=self._readings(node, parts))
         expected = 1 if visit.is_sliced else min(grant.gpus, len(sight.gpus))
-        visit.computation = read_probe(
-            scripts.part(output, "compute"), given=grant.gpus, expected=expected, limit=limit
-        )
+        visit.computation = read_probe(parts["compute"], given=grant.gpus, expected=expected, limit=limit)
         in_pod = self._route.name == "kubernetes" and not sight.problem
         visit.got_slices = in_pod and grant.is_of_slices(node, len(sight.gpus))
         unconfined = len(sight.gpus) > grant.gpus
@@ -191,7 +201,7 @@ class Census:
         """For the cards that the visit did not show or, if it showed them all, for the kernel's log."""
         for_cards, sent = _is_worth_reading(visit), time.time()
         try:
-            output = self._direct_output(visit.node.name, deadline)
+            output = scripts.Parts(self._direct_output(visit.node.name, deadline))
         except Trouble as trouble:
             visit.why = printable(trouble.reason, 400) if for_cards else visit.why
             return
@@ -218,25 +228,26 @@ class Census:
             self._reads.append(has_read)
         return output
 
-    def _readings(self, node: Node, output: str) -> Readings:
+    def _readings(self, node: Node, output: scripts.Parts) -> Readings:
         found = readings.read(output, recent=time.time() - self._run.started)
         if found.faults:
-            evidence.attach(f"links and logs on {node.name}", output)
+            evidence.attach(f"links and logs on {node.name}", output.text)
+        found.ports = self._shared(found.ports)
         return found
 
-    def _sight(self, node: Node, output: str, sent: float) -> Sight:
+    def _sight(self, node: Node, output: scripts.Parts, sent: float) -> Sight:
         host = read_host(output, sent=sent, received=time.time())
-        report, settings = scripts.part(output, "report"), self._settings
+        report, settings = output["report"], self._settings
         try:
-            reading = read_all(report.text)[-1]
+            reading = self._reports.read(report.text)
         except Unreadable as error:
-            evidence.attach(f"output on {node.name}", output)
+            evidence.attach(f"output on {node.name}", output.text)
             cause = f"gave no report: {error}" if report.status == 0 else report.ending(settings.probe_time)
             hint = what_to_set(self._route.name, report)
             return Sight(problem=printable(f"nvidia-smi {cause}"), host=host, hint=hint)
         group = settings.group_of(self._route.name, node.name, node.group)
         limits = Limits(settings.max_temperature, settings.max_retired_pages, group.pcie_width if group else None)
-        gpus = [_gpu_of(card, limits) for card in reading.cards]
+        gpus = [self._gpu_of(card, limits) for card in reading.cards]
         problem = "; ".join(f"nvidia-smi says: {complaint}" for complaint in reading.complaints)
         if report.status and not problem:
             problem = f"nvidia-smi ended with status {report.status}"
@@ -244,11 +255,15 @@ class Census:
             evidence.attach(f"nvidia-smi -q -x on {node.name}", report.text)
         return Sight(gpus, reading.driver, problem, host=host)
 
+    def _gpu_of(self, card: Card, limits: Limits) -> Gpu:
+        health, settings = self._shared(judge(card, limits)), self._shared(card.settings)
+        known = (card.uuid or card.bus, sys.intern(card.model), card.memory_mib, card.is_split, health, card.serial)
+        replays, used = int(card.number("pci/replay_counter") or 0), int(card.number("fb_memory_usage/used") or 0)
+        return Gpu(*known, settings, sys.intern(card.bus), card.width, narrow_width(card, limits), replays, used)
 
-def _gpu_of(card: Card, limits: Limits) -> Gpu:
-    known = (card.uuid or card.bus, card.model, card.memory_mib, card.is_split, judge(card, limits), card.serial)
-    replays, used = (int(card.number(path) or 0) for path in ("pci/replay_counter", "fb_memory_usage/used"))
-    return Gpu(*known, card.settings, card.bus, card.width, narrow_width(card, limits), replays, used)
+    def _shared(self, value: T) -> T:
+        """One object for all that are equal. It must never be changed."""
+        return cast("T", self._alike.setdefault(repr(value), value))
 
 
 def _visit_of(stop: Stop[Visit]) -> Visit:

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from seatrial import blame, evidence
 from seatrial.errors import CannotRun
@@ -46,7 +45,7 @@ def _health_row(visit: Visit, faults: list[str]) -> Row:
     for remark in visit.readings.faults:
         cards = [gpu for gpu in visit.gpus if gpu.id in remark.gpus or (remark.bus and address(gpu.bus) == remark.bus)]
         for gpu in cards:
-            gpu.health.add(remark.kind, remark.text)
+            gpu.add_fault(remark.kind, remark.text)
         if not cards:
             faults.append(FaultText.of(visit.node.name, remark.kind, remark.text, remark.gpus))
     gpus = [GpuResult(gpu.id, gpu.health.standing, gpu.model, str(gpu.health), gpu.serial) for gpu in visit.gpus]
@@ -71,7 +70,7 @@ def compute_row(visit: Visit, *, peers_ran: bool, in_pods: bool) -> Row:
         return Row(visit.node, 0, "where the probe cannot run", computation.obstacle)
     read = {gpu.id: gpu for gpu in visit.gpus}
     gpus = [
-        replace(card, model=read[card.id].model, serial=read[card.id].serial) if card.id in read else card
+        GpuResult(gpu.id, card.standing, gpu.model, card.detail, gpu.serial) if (gpu := read.get(card.id)) else card
         for card in computation.cards
     ]
     contrast = "nvidia-smi works, but " if visit.gpus and not visit.reading_faults else ""

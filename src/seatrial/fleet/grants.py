@@ -35,7 +35,7 @@ class Grant:
         return not node.kind and self.files <= listed and 2 * listed <= node.gpus
 
 
-def read_grant(output: str, asked: int) -> Grant:
+def read_grant(output: str | scripts.Parts, asked: int) -> Grant:
     said = scripts.part(output, "grant")
     lines = dict(re.findall(r"^(granted|named|files): (.*)$", said.text, re.MULTILINE)) if said.status == 0 else {}
     granted = re.fullmatch(r"[0-9]{1,4}", lines.get("granted", ""))

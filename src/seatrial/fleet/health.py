@@ -44,7 +44,20 @@ _FABRIC_FAULTS = {
     "route_recovery_in_progress": ("True", "a route is being recovered"),
     "access_timeout_recovery": ("True", "it is recovering from a timeout"),
 }
-_UNCORRECTABLE = re.compile(r"[sd]ram_uncorrectable(_parity|_secded)?|double_bit/total")
+_TOTALS = (
+    *(f"{kind}ram_uncorrectable{check}" for kind in "sd" for check in ("", "_parity", "_secded")),
+    "double_bit/total",
+)
+_PLACES = ("device_memory", "register_file", "l1_cache", "l2_cache", "texture_memory", "texture_shm", "cbu")
+# For each period, the paths of the totals, and those by which older cards count the same errors place by place.
+_UNCORRECTABLE = {
+    period: (
+        [f"ecc_errors/{period}/{name}" for name in _TOTALS],
+        [f"ecc_errors/{period}/double_bit/{name}" for name in _PLACES],
+    )
+    for period in ("volatile", "aggregate")
+}
+_FLAGS = {"yes": True, "active": True, "1": True, "no": False, "not active": False, "0": False}
 _LOST = re.compile(r"\[?GPU (is lost|requires reset)\]?", re.IGNORECASE)
 
 
@@ -86,7 +99,7 @@ class Health:
 
 
 def judge(card: Card, limits: Limits) -> Health:
-    health = Health(notes=list(_notes(card, limits)))
+    health, lost = Health(notes=list(_notes(card, limits))), _lost(card)
     aspects = {
         "ECC": _ecc(card),
         "row remapping": _remapping(card),
@@ -95,7 +108,7 @@ def judge(card: Card, limits: Limits) -> Health:
         "temperature": _temperature(card, limits),
         PCIE_WIDTH: _link(card, limits),
     }
-    if "fabric/state" in card.fields and not _lost(card):  # most cards are in no fabric
+    if "fabric/state" in card.fields and not lost:  # most cards are in no fabric
         aspects[FABRIC] = _fabric(card)
     # A card has one of these two ways to set bad memory aside, and says N/A for the other.
     for aspect, other in (("retired pages", "row remapping"), ("row remapping", "retired pages")):
@@ -106,13 +119,18 @@ def judge(card: Card, limits: Limits) -> Health:
             health.unreported.append(aspect)
         elif not faults:
             health.passed.append(aspect)
-        health.faults += faults or []
-        health.kinds += [aspect] * len(faults or [])
-    for alarm in _alarms(card):
+        else:
+            health.faults += faults
+            health.kinds += [aspect] * len(faults)
+    for alarm in _alarms(card, lost):
         health.add("alarm", alarm)
-    if unread := [aspect for aspect, paths in _JUDGED.items() if any(re.match(paths, path) for path in card.failed)]:
+    if card.failed and (unread := _unread(card)):
         health.add(UNREADABLE, f"nvidia-smi gets an error when it reads the card's {', '.join(unread)}")
     return health
+
+
+def _unread(card: Card) -> list[str]:
+    return [aspect for aspect, paths in _JUDGED.items() if any(re.match(paths, path) for path in card.failed)]
 
 
 # Each aspect gives its faults, or None if the card does not report enough to tell.
@@ -126,12 +144,11 @@ def _ecc(card: Card) -> list[str] | None:
 
 
 def _uncorrectable(card: Card, period: str) -> int | None:
-    prefix = f"ecc_errors/{period}/"
-    counts = {path.removeprefix(prefix): card.number(path) for path in card.fields if path.startswith(prefix)}
-    known = {name: int(count) for name, count in counts.items() if count is not None}
-    totals = [count for name, count in known.items() if _UNCORRECTABLE.fullmatch(name)]
-    parts = [count for name, count in known.items() if name.startswith("double_bit/") and name != "double_bit/total"]
-    return max(sum(totals), sum(parts)) if totals or parts else None
+    most = None
+    for paths in _UNCORRECTABLE[period]:
+        if counts := [int(n) for path in paths if path in card.fields and (n := card.number(path)) is not None]:
+            most = max(most or 0, sum(counts))
+    return most
 
 
 def _remapping(card: Card) -> list[str] | None:
@@ -226,15 +243,17 @@ def _fabric(card: Card) -> list[str] | None:
     return [] if status else None
 
 
-def _alarms(card: Card) -> Iterator[str]:
+def _alarms(card: Card, lost: str) -> Iterator[str]:
     yield from (text for path, text in _ALARMS.items() if _flag(card, path))
     if (action := card.fields.get("gpu_recovery_action", "None")) != "None":
         yield f"the driver asks for a recovery action: {action}"
-    if lost := _lost(card):
+    if lost:
         yield f"nvidia-smi says: {lost.strip('[]')}"
 
 
 def _lost(card: Card) -> str:
+    if "gpu is lost" not in (said := "\n".join(card.fields.values()).lower()) and "gpu requires reset" not in said:
+        return ""
     return next((value for value in card.fields.values() if _LOST.fullmatch(value)), "")
 
 
@@ -260,5 +279,4 @@ def _notes(card: Card, limits: Limits) -> Iterator[str]:
 
 
 def _flag(card: Card, path: str) -> bool | None:
-    states = {"yes": True, "active": True, "1": True, "no": False, "not active": False, "0": False}
-    return states.get(card.fields.get(path, "").lower())
+    return _FLAGS.get(card.fields.get(path, "").lower())

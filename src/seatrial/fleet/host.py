@@ -20,7 +20,7 @@ class Host:
     clock: tuple[float, float] | None = None
 
 
-def read_host(output: str, *, sent: float, received: float) -> Host:
+def read_host(output: str | scripts.Parts, *, sent: float, received: float) -> Host:
     """`sent` and `received` are the runner's times before the script was submitted and after its output was read.
 
     The script may have waited in a queue, and its output may have been read late. All that is sure is that it began
@@ -43,7 +43,7 @@ def gibibytes(mebibytes: float) -> str:
     return f"{round(mebibytes / 1024, 1 if mebibytes < 10240 else 0):g} GiB"
 
 
-def _time(output: str, name: str) -> str:
+def _time(output: str | scripts.Parts, name: str) -> str:
     said = scripts.part(output, name)
     return _found(r"(\d{1,12})", said.text) if said.status == 0 else ""
 

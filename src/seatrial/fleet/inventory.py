@@ -41,7 +41,7 @@ REMEDIES = {
 def judge_nodes(system: str, visits: Sequence[Visit], settings: GpusSection, *, named: bool = False) -> list[Row]:
     """A row for each visit. Differences that are no faults become notes. The nodes may be those `named` by --nodes."""
     groups, models = _groups(system, visits, settings), _models(visits)
-    keys = [(model, tuple(group.nodes), group.group) for model, group in zip(models, groups, strict=True)]
+    keys = [(model, id(group)) for model, group in zip(models, groups, strict=True)]
     members = defaultdict(list)
     for key, visit in zip(keys, visits, strict=True):
         if not visit.node.unusable:

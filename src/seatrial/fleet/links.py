@@ -52,7 +52,7 @@ def _compare_widths(peers: Sequence[Member], found: Differences) -> None:
     for member in (member for member in peers if not member.declared.pcie_width):
         for gpu in _own(member):
             if gpu.width in narrow:
-                gpu.health.add(
+                gpu.add_fault(
                     health.PCIE_WIDTH, f"{health.narrowed(gpu.width, narrow[gpu.width])}, which its peers have"
                 )
         for lanes in {gpu.narrow for gpu in member.visit.gpus if gpu.narrow and gpu.width not in narrow}:
@@ -85,7 +85,7 @@ def _compare_nvlinks(peers: Sequence[Member], found: Differences) -> None:
         for gpu, links in cards:
             if links < (expected := few.get(links, 0) if declared is None else declared):
                 source = "its peers have" if declared is None else "the profile declares"
-                gpu.health.add(NVLINK, f"it has {plural(links, 'NVLink')} up, and {source} {expected}")
+                gpu.add_fault(NVLINK, f"it has {plural(links, 'NVLink')} up, and {source} {expected}")
         down = [gpu for gpu, links in cards if not links and NVLINK not in gpu.health.kinds]
         if down and declared is None and member.visit.node.gpus > 1 and _ON_A_BOARD.search(member.model):
             heading = "Cards with every NVLink down (nvlinks in gpus.inventory can make that a fault)"

@@ -5,10 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from seatrial.text import first, printable
 
@@ -95,8 +92,7 @@ class Card:
 
     def number(self, path: str) -> float | None:
         """A field such as `16x`, `81920 MiB` or `-2 C`, without its unit."""
-        match = _NUMBER.fullmatch(self.fields.get(path, ""))
-        return float(match[1]) if match else None
+        return _number(self.fields[path]) if path in self.fields else None
 
 
 @dataclass(frozen=True)
@@ -141,7 +137,7 @@ def _reading(body: str, whole: str) -> Reading:
         raise Unreadable(f"the report has more than {MOST_TAGS:,} tags")
     try:
         root = fromstring(OPENING + body + CLOSING)  # without its DOCTYPE, so no entity can be declared
-    except (ParseError, DefusedXmlException) as error:
+    except ParseError as error:
         raise Unreadable(f"the report is not well-formed XML: {error}, counted from {OPENING}") from None
     cards = [_card(index, gpu) for index, gpu in enumerate(root.findall("gpu"))]
     versions = (_answer(root.findtext(name)) for name in ("kmd_version", "driver_version"))  # its new name, and its old
@@ -181,6 +177,12 @@ def _leaves(parent: Element, prefix: str) -> Iterator[tuple[str, str]]:
 @lru_cache(maxsize=1024)  # a fleet's cards mostly say the same
 def _answer(text: str | None) -> str:
     return "" if _NO_ANSWER.fullmatch(value := _clean(text)) else value
+
+
+@lru_cache(maxsize=1024)
+def _number(value: str) -> float | None:
+    match = _NUMBER.fullmatch(value)
+    return float(match[1]) if match else None
 
 
 def _clean(text: str | None) -> str:

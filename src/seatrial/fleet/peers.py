@@ -120,7 +120,7 @@ def _compare_size(peers: Sequence[Member], size: _Size, found: Differences) -> N
     def alike(value: int) -> int:
         return bisect_right(sizes, value * (1 + size.spread)) - bisect_left(sizes, value * (1 - size.spread))
 
-    usual = max(sizes, key=lambda value: (alike(value), value), default=0)
+    usual = max(set(sizes), key=lambda value: (alike(value), value), default=0)
     agreed = alike(usual) > max(1, (len(sizes) - 1) / 2)  # by two or more, and by most of a node's peers
     for member in peers:
         value, declared = size.of(member.visit), getattr(member.declared, size.key)

@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
@@ -117,7 +118,19 @@ class NodeChoice(Section):
         """`group` is the node's instance type and pool."""
         if self.group and not {word.strip() for word in self.group.split(",")} <= set(group.split(", ")):
             return False
-        return self.system in (None, system) and any(_fits(node, pattern) for pattern in self.nodes)
+        if self.system not in (None, system):
+            return False
+        names, hosts, patterns = self._by_kind
+        parts = node.split(".")
+        is_named = node in hosts or any(".".join(parts[: end + 1]) in names for end in range(len(parts)))
+        return is_named or any(_fits(node, pattern) for pattern in patterns)
+
+    @cached_property
+    def _by_kind(self) -> tuple[set[str], set[str], list[str]]:
+        """The plain names, of which `init` may list thousands; the same without their domains; and the patterns."""
+        patterns = [each for each in self.nodes if re.search(r"[*?[]", each)]
+        names = set(self.nodes).difference(patterns)
+        return names, {name.partition(".")[0] for name in names}, patterns
 
 
 class NodeGroup(NodeChoice):

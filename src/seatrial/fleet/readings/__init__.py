@@ -9,7 +9,7 @@ Example:
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from seatrial import evidence, scripts
 from seatrial.fleet.readings import events, nvlink, ports
@@ -72,11 +72,12 @@ def around(script: str) -> str:
     return f"{start}readings before\n(:\n{script}\n)\nended=$?\nreadings after\nexit $ended\n"
 
 
-def read(output: str, *, recent: float = 0) -> Readings:
+def read(output: str | scripts.Parts, *, recent: float = 0) -> Readings:
     """From the output of `around`. What was logged in the `recent` seconds before its end counts as this run's too."""
-    began, ended = (_uptime(scripts.part(output, f"{when}-uptime")) for when in ("before", "after"))
-    if scripts.part(output, "after-switches").status is None:
-        has_begun = scripts.part(output, "before-uptime").status is not None
+    output = scripts.Parts(output) if isinstance(output, str) else output
+    began, ended = _uptime(output["before-uptime"]), _uptime(output["after-uptime"])
+    if output["after-switches"].status is None:
+        has_begun = output["before-uptime"].status is not None
         return Readings(unproven=["RDMA ports, NVLink and Xid errors, since the readings were cut short"] * has_begun)
     found = Readings()
     _add_ports(found, output, ended - began if began and ended else 0)
@@ -101,22 +102,25 @@ def report(nodes: Mapping[str, Readings], system: str = "") -> None:
         evidence.caveat(f"Not proven on {where}{' of ' + system if system else ''}: {what}")
 
 
-def _add_ports(found: Readings, output: str, seconds: float) -> None:
-    before, after = (scripts.part(output, f"{when}-ports") for when in ("before", "after"))
+def _add_ports(found: Readings, output: scripts.Parts, seconds: float) -> None:
+    before, after = output["before-ports"], output["after-ports"]
     if after.timed_out or after.status in (126, 127):
         found.unproven.append("RDMA ports, since /sys/class/infiniband could not be read")
         return
     seen = ports.read_ports(after.text)
-    found.remarks += ports.changes(ports.read_ports(before.text), seen, seconds)
+    if before.text != after.text:
+        found.remarks += ports.changes(ports.read_ports(before.text), seen, seconds)
     found.unproven += ports.unproven(seen)
-    found.ports = [replace(port, counters={}) for port in seen]  # small enough for thousands of nodes
+    found.ports = seen
+    for port in seen:
+        port.counters = {}  # small enough for thousands of nodes
 
 
-def _add_nvlink(found: Readings, output: str) -> None:
-    status = scripts.part(output, "links")
+def _add_nvlink(found: Readings, output: scripts.Parts) -> None:
+    status = output["links"]
     found.links = {} if status.timed_out else nvlink.read_links(status.text)
     found.pairs = nvlink.read_pairs(_text(output, "topology") or "")
-    before, after = (nvlink.read_errors(_text(output, f"{when}-errors") or "") for when in ("before", "after"))
+    before, after = (nvlink.cards_with_counters(_text(output, f"{when}-errors") or "") for when in ("before", "after"))
     found.remarks += nvlink.changes(before, after)
     if status.status not in _NO_NVLINK and not found.links:
         found.unproven.append("NVLink, since `nvidia-smi nvlink -s` failed")
@@ -124,7 +128,7 @@ def _add_nvlink(found: Readings, output: str) -> None:
         found.unproven.append("NVLink errors, since `nvidia-smi nvlink -e` gives no counters")
 
 
-def _add_events(found: Readings, output: str, span: tuple[float, float] | None) -> None:
+def _add_events(found: Readings, output: scripts.Parts, span: tuple[float, float] | None) -> None:
     if (log := _text(output, "after-log")) is None:
         found.unproven.append(CLOSED_LOG)
     found.remarks += events.changes(_text(output, "before-log"), log or "", span)
@@ -132,8 +136,8 @@ def _add_events(found: Readings, output: str, span: tuple[float, float] | None) 
     found.remarks += [remark for remark in switches if remark not in found.remarks]
 
 
-def _text(output: str, name: str) -> str | None:
-    said = scripts.part(output, name)
+def _text(output: scripts.Parts, name: str) -> str | None:
+    said = output[name]
     return said.text if said.status == 0 else None
 
 

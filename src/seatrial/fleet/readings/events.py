@@ -61,6 +61,8 @@ def address(bus: str) -> str:
 
 def changes(before: str | None, after: str, span: tuple[float, float] | None = None) -> Iterator[Remark]:
     """An event is this run's if the log did not have it `before`, or its stamp falls in the `span` of uptime."""
+    if not after:
+        return
     lines = Counter(after.splitlines())
     added = lines - Counter((after if before is None else before).splitlines())
     recent: dict[Event, bool] = {}

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from seatrial.fleet.readings.remarks import RDMA_ERRORS, Remark
 
@@ -13,7 +14,8 @@ SHORTEST_HOURS = 1 / 6  # a shorter time counts as this long, so that a stray er
 # A rise in these is a fault. Each sticks at its highest value, and can then show no rise.
 _FAULTS = {"link_downed": 255, "local_link_integrity_errors": 15, "excessive_buffer_overrun_errors": 15}
 _HIGHEST = _FAULTS | {"symbol_error": 65535}
-_FILE = re.compile(r"^==> /sys/class/infiniband/([\w.:-]{1,64})/(\S+) <==\n(?!==>)(.*)$", re.MULTILINE)
+_RATE = re.compile(r"\d{1,6}(\.\d+)?")
+_FILE = re.compile(r"/sys/class/infiniband/([\w.:-]{1,64})/(?:ports/(\d+)/)?(\S+) <==\n(.*)")
 
 
 @dataclass
@@ -52,27 +54,35 @@ class Port:
 
 def read_ports(text: str) -> list[Port]:
     """From `head` over the ports' files. Virtual functions are left out, since they come and go with pods."""
-    devices: dict[str, dict[str, str]] = defaultdict(dict)
-    for device, path, value in _FILE.findall(text):
-        devices[device][path] = value.strip()
+    said: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    counters: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for owner, name, value in filter(None, map(_file, f"\n{text}".split("\n==> ")[1:])):
+        if isinstance(value, int):
+            counters[owner][name] = value
+        else:
+            said[owner][name] = value
     return [
-        _port(device, match[1], files)
-        for device, files in devices.items()
-        if "device/physfn/vendor" not in files
-        for path in files
-        if (match := re.fullmatch(r"ports/(\d+)/state", path))
+        _port(f"{device}/{number}", own, said.get((device, ""), {}), counters[device, number])
+        for (device, number), own in said.items()
+        if number and "state" in own and "device/physfn/vendor" not in said.get((device, ""), ())
     ]
 
 
-def _port(device: str, number: str, files: dict[str, str]) -> Port:
-    own = {path.rpartition("/")[2]: value for path, value in files.items() if path.startswith(f"ports/{number}/")}
-    state, link = (own.pop(name, "").rpartition(": ")[2] for name in ("state", "phys_state"))
-    rate, layer = re.match(r"\d{1,6}(\.\d+)?", own.pop("rate", "")), own.pop("link_layer", "")
-    interfaces = {value for path, value in files.items() if path.endswith("/operstate")}
-    counters = {name: int(value) for name, value in own.items() if re.fullmatch(r"[0-9]{1,20}", value)}
-    return Port(
-        f"{device}/{number}", state, link, float(rate[0]) if rate else 0, layer, interfaces == {"down"}, counters
-    )
+@lru_cache(maxsize=4096)  # most files say the same on most nodes
+def _file(entry: str) -> tuple[tuple[str, str], str, str | int] | None:
+    """The device and the port's number, if it is a port's; the file's name; and what it says."""
+    if not (match := _FILE.match(entry)):
+        return None
+    device, number, path, value = match[1], match[2] or "", match[3], match[4].strip()
+    is_counter = number and "/" in path and re.fullmatch(r"[0-9]{1,20}", value)
+    return (device, number), path.rpartition("/")[2] if number else path, int(value) if is_counter else value
+
+
+def _port(name: str, own: dict[str, str], device: dict[str, str], counters: dict[str, int]) -> Port:
+    state, link = own["state"].rpartition(": ")[2], own.get("phys_state", "").rpartition(": ")[2]
+    rate = _RATE.match(own.get("rate", ""))
+    is_down = {value for path, value in device.items() if path.endswith("/operstate")} == {"down"}
+    return Port(name, state, link, float(rate[0]) if rate else 0, own.get("link_layer", ""), is_down, counters)
 
 
 def changes(before: Sequence[Port], after: Sequence[Port], seconds: float) -> Iterator[Remark]:
