@@ -165,4 +165,7 @@ def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) 
 
 def _fingerprint(folder: Path) -> str:
     file = folder / verdict.FILE_NAME
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
+    if not file.is_file():
+        return ""
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

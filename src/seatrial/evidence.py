@@ -27,7 +27,7 @@ from seatrial.records import (
     Tone,
 )
 from seatrial.redaction import MASK, redact
-from seatrial.text import duration, printable
+from seatrial.text import are_printable, duration, printable
 
 ATTACHMENT_LIMIT = 64_000
 MOST_ENTRIES = 200  # of steps, of attachments and of retries in one check; a sweep's nodes are all kept
@@ -37,6 +37,7 @@ _Entry = TypeVar("_Entry")
 _record = CheckRecord("", "")
 _on_failure: list[Callable[[], None]] = []
 _lanes: dict[str, str] = {}
+_cards: dict[str, list[GpuResult]] = {}  # of each node, as last recorded
 _calls: Counter[str] = Counter()
 _lock = threading.Lock()
 _progress = ("", 0.0)
@@ -115,8 +116,9 @@ def sample(name: str, value: float, unit: str = "", *, node: str, gpu: str = "",
     """
     value = _finite(f"{name} on {node}", value)
     if _may_be_shown(f"{name} on {node}", value):
-        about = (printable(text, 200) for text in (unit, node, gpu, peer))
-        _record.samples.append(Sample(printable(name, 200), value, *about))
+        texts = [name, unit, node, gpu, peer]
+        name, *about = texts if are_printable(texts, 200) else [printable(text, 200) for text in texts]
+        _record.samples.append(Sample(name, value, *about))
 
 
 def curve(name: str, points: Iterable[tuple[float, float]], unit: str = "", *, node: str) -> None:
@@ -138,15 +140,25 @@ def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> Non
 
 def node(result: NodeResult) -> None:
     """Record one node of a sweep."""
+    # Several checks say the same of a card, and a large site has a hundred thousand: their rows share one record.
+    known = {gpu.id: gpu for gpu in _cards.get(result.name, ())}
+    same = [known[gpu.id] if known.get(gpu.id) == gpu else None for gpu in result.gpus]
+    facts = {key: str(fact) for key, fact in result.facts.items()}
+    texts = {result.name, result.detail, *facts, *facts.values()}
+    texts.update(*((g.id, g.model, g.detail, g.serial) for g, old in zip(result.gpus, same, strict=True) if not old))
+    clean = _as_it_is if are_printable(texts, 200) else printable
+
     gpus = [
-        GpuResult(printable(gpu.id), gpu.standing, *map(printable, (gpu.model, gpu.detail, gpu.serial)))
-        for gpu in result.gpus
+        old or GpuResult(clean(gpu.id), gpu.standing, clean(gpu.model), clean(gpu.detail), clean(gpu.serial))
+        for gpu, old in zip(result.gpus, same, strict=True)
     ]
-    name = printable(result.name)
+    name = clean(result.name)
     faults = [Fault(name, printable(f.kind), printable(f.text, 1000), [*map(printable, f.gpus)]) for f in result.faults]
-    facts = {printable(key, 200): printable(str(fact), 200) for key, fact in result.facts.items()}
-    detail = printable(result.detail, 1000)
-    _record.nodes.append(NodeResult(name, result.standing, detail, gpus, faults, result.cause, facts))
+    facts = {clean(key, 200): clean(fact, 200) for key, fact in facts.items()}
+    _record.nodes.append(
+        NodeResult(name, result.standing, clean(result.detail, 1000), gpus, faults, result.cause, facts)
+    )
+    _cards[result.name] = gpus
 
 
 def retry(why: str) -> None:
@@ -199,6 +211,10 @@ def collect_failure_evidence() -> None:
             _on_failure.pop(0)()
         except Exception as error:
             attach("evidence that could not be collected", str(error))
+
+
+def _as_it_is(text: str, limit: int = 0) -> str:
+    return text
 
 
 def _finite(name: str, value: object, effect: str = "") -> float:

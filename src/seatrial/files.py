@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -15,11 +16,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seatrial"
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[bytes]) -> None:
     """Readers see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if isinstance(content, str | bytes):
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        else:
+            with draft.open("wb", buffering=2**20) as file:
+                file.writelines(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -5,8 +5,10 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeVar, cast, get_args
 
 from seatrial import records, secret_rules
@@ -25,6 +27,7 @@ _OUR_WORDS = {
     *("true", "false", "null", "none"),
 }
 _OUR_FIELDS = {"run", "system", "seatrial", "markers", "calls"}
+_AT_ONCE = 100
 
 _known: frozenset[str] = frozenset()
 _suspected: frozenset[str] = frozenset()
@@ -108,7 +111,12 @@ def redact_record(record: T) -> T:
 
     A secret may become known after text that holds it was recorded, or in another process.
     """
-    clean = cache(redact)
+    masked = _masked(list(_texts_in(record)))
+    if not masked:
+        return record
+
+    def clean(text: str) -> str:
+        return masked.get(text, text)
 
     def walk(value: Any) -> Any:
         if isinstance(value, str):
@@ -120,12 +128,42 @@ def redact_record(record: T) -> T:
         for name in _free_fields(cast("Any", type(value))):
             if name == "id" and isinstance(value, records.CheckRecord):
                 check, bracket, parameters = value.id.partition("[")
-                value.id = check + bracket + clean(parameters)
+                value.id = check + bracket + redact(parameters)
             elif item := getattr(value, name):
                 object.__setattr__(value, name, walk(item))
         return value
 
     return cast("T", walk(record))
+
+
+def _texts_in(record: object) -> set[str]:
+    """It takes one field of all like records at a time, since a large run has a million fields."""
+    texts: set[str] = set()
+    columns: list[list[Any]] = [[record]]
+    while columns:
+        column = columns.pop()
+        kinds = set(map(type, column))
+        for kind in kinds:
+            alike = column if len(kinds) == 1 else [value for value in column if type(value) is kind]
+            if issubclass(kind, str):
+                texts.update(alike)
+            elif kind in (list, tuple):
+                columns.append(list(chain.from_iterable(alike)))
+            elif issubclass(kind, dict):
+                columns += [list(chain.from_iterable(alike)), list(chain.from_iterable(map(kind.values, alike)))]
+            else:
+                columns += [list(map(attrgetter(name), alike)) for name in _free_fields(cast("Any", kind))]
+    return texts
+
+
+def _masked(texts: Sequence[str]) -> dict[str, str]:
+    """Those that hold a secret, each with its masked form. A secret in a text shows also in many texts as lines."""
+    found = {}
+    for at in range(0, len(texts), _AT_ONCE):
+        some = texts[at : at + _AT_ONCE]
+        if redact(lines := "\n".join(some)) != lines:
+            found |= {text: masked for text in some if (masked := redact(text)) != text}
+    return found
 
 
 @cache

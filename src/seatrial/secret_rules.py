@@ -53,8 +53,12 @@ _SHAPES = {  # by a string that every match holds
     "PRIVATE KEY-----": re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----((?:[A-Za-z0-9+/=\s]|\\+[nr/])++)"),
     "hooks": re.compile(r"(?:hooks\.slack\.com/[a-z]{1,20}/|/hooks/(?=[a-z0-9]{26}\b))([\w/]{20,200})"),
     "eyJ": re.compile(r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)"),
-    "_": re.compile(r"(?<![\w-])((?:hf|gh[opsur])_[A-Za-z0-9]{30,}|github_pat_\w{40,})"),
-    "-": re.compile(r"(?<![\w-])((?:glpat|nvapi|xox[abp])-[\w-]{20,})"),
+    "hf_": re.compile(r"(?<![\w-])(hf_[A-Za-z0-9]{30,})"),
+    "gh": re.compile(r"(?<![\w-])(gh[opsur]_[A-Za-z0-9]{30,})"),
+    "github_pat_": re.compile(r"(?<![\w-])(github_pat_\w{40,})"),
+    "glpat-": re.compile(r"(?<![\w-])(glpat-[\w-]{20,})"),
+    "nvapi-": re.compile(r"(?<![\w-])(nvapi-[\w-]{20,})"),
+    "xox": re.compile(r"(?<![\w-])(xox[abp]-[\w-]{20,})"),
 }
 
 _WORD = r"""((?:'[^']{0,8192}+'|"(?:[^"\\]|\\.){0,8192}+"|\\.|[^\s;&|<>()'"\\]){1,8192}+)"""

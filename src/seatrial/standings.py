@@ -54,6 +54,8 @@ def excuse(check: CheckRecord, listed: Listed, profile: Profile) -> str:
 
 def merge_cards(known: list[GpuResult], seen: list[GpuResult]) -> list[GpuResult]:
     """Two checks' views of one node's cards. Cards that were counted but not reached only make up the number."""
+    if known == seen and UNREACHED not in (ids := {gpu.id for gpu in seen}) and len(ids) == len(seen):
+        return list(known)
     named: dict[str, GpuResult] = {}
     for gpu in (*known, *seen):
         if gpu.id != UNREACHED and (gpu.id not in named or _is_worse(gpu, named[gpu.id])):

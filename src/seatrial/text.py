@@ -1,7 +1,7 @@
 """Small helpers for messages that people read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from seatrial.redaction import redact
 
@@ -17,6 +17,12 @@ def printable(text: str, limit: int = 4000) -> str:
         half = limit // 2
         text = f"{text[:half]}\n[... {len(text) - 2 * half:,} of {len(text):,} characters cut ...]\n{text[-half:]}"
     return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def are_printable(texts: Collection[str], limit: int) -> bool:
+    """Whether `printable` would leave all of `texts` as they are. For many short ones it is quicker than to ask it."""
+    lines = "\n".join(texts)
+    return max(map(len, texts), default=0) <= limit and printable(lines, len(lines)) == lines
 
 
 def first(text: str, limit: int) -> str:

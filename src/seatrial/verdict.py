@@ -4,9 +4,10 @@ import json
 import math
 import zlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -76,11 +77,31 @@ def tally(checks: Sequence[CheckRecord]) -> dict[Outcome, int]:
 
 def save(run: RunRecord, folder: Path) -> None:
     checks = [replace(c, measurements=[m for m in c.measurements if math.isfinite(m.value)]) for c in run.checks]
+    write_atomically(folder / FILE_NAME, chain(_lines(replace(run, checks=checks), b"\n"), [b"\n"]))
+
+
+def _lines(record: RunRecord | CheckRecord, newline: bytes) -> Iterator[bytes]:
+    """A line for each field of the run and of its checks, and one for each item of their lists, such as a node."""
+    for at, name in enumerate(each.name for each in fields(record)):
+        yield b'%s%s "%s": ' % (b"," if at else b"{", newline, name.encode())
+        value = getattr(record, name)
+        if not (isinstance(value, list) and value):
+            yield _one_line(value)
+            continue
+        for number, item in enumerate(value):
+            yield (b"," if number else b"[") + newline + b"  "
+            yield from _lines(item, newline + b"  ") if isinstance(item, CheckRecord) else [_one_line(item)]
+        yield newline + b" ]"
+    yield newline + b"}"
+
+
+def _one_line(value: Any) -> bytes:
     try:
-        data = _adapter().dump_json(replace(run, checks=checks), indent=1, warnings=False)
+        return _adapter(type(value) if is_dataclass(value) else Any).dump_json(value, warnings=False)
     except PydanticSerializationError:  # a lone surrogate, which only the slow way can spell
-        data = as_json(asdict(run), indent=1, ensure_ascii=False).encode(errors="backslashreplace")
-    write_atomically(folder / FILE_NAME, data + b"\n")
+        return as_json(json.loads(json.dumps(value, default=asdict)), ensure_ascii=False).encode(
+            errors="backslashreplace"
+        )
 
 
 def card_mark(uuid: str) -> str:
@@ -144,8 +165,8 @@ def _measured(run: Any) -> Any:
 
 
 @cache
-def _adapter() -> TypeAdapter[RunRecord]:
-    return TypeAdapter(RunRecord)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 @cache
