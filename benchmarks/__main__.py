@@ -9,7 +9,7 @@ import psutil
 
 NAMES = (
     *("startup", "sweep", "slurm_jobs", "ray_nodes", "noticing", "dead_systems"),
-    *("suite", "slow_starts", "inventory", "fabric_rate", "history"),
+    *("suite", "slow_starts", "inventory", "fabric_rate", "scale", "scale_pace", "history"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
