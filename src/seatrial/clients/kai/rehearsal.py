@@ -73,7 +73,7 @@ class Rehearsal:
         """Raise `Failed` if any workload would be no gang, or else `Blocked` if any could not be tried."""
         if not (troubles := sorted(self.troubles, key=lambda trouble: not isinstance(trouble, Failed))):
             return
-        reasons = [trouble.reason for trouble in troubles]
+        reasons = dict.fromkeys(trouble.reason for trouble in troubles)
         evidence.attach("all findings", "\n".join(reasons))
         hint = " ".join(dict.fromkeys(trouble.hint for trouble in troubles[:_SHOWN] if trouble.hint))
         kind = Failed if isinstance(troubles[0], Failed) else type(troubles[0])
