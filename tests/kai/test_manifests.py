@@ -134,7 +134,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
     ("content", "says"),
     [
         ("", "holds no workload: it is empty"),
-        (SECRET, "without apiVersion and kind"),
+        (SECRET, "without a valid apiVersion and kind"),
         (f"apiVersion: v1\nkind: Secret\nstringData: {{a: {SECRET}}}", "holds no workload: only Secret"),
         (f"a: *{SECRET}", "not valid YAML"),
         ("{{- if .Values.on }}\n" + TEXT, "helm template"),

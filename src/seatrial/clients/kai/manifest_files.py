@@ -47,7 +47,8 @@ def read(path: Path, *, queue_label: str, gpu_resource: str) -> Contents:
     for document in documents:
         kind, version = dig(document, "kind"), dig(document, "apiVersion")
         if not (isinstance(kind, Text) and isinstance(version, Text) and re.fullmatch(r"\w{1,63}", kind)):
-            reason = f"{path} holds something without apiVersion and kind, which is no Kubernetes object"
+            place = kind.origin.label if isinstance(kind, Text) else path
+            reason = f"{place} holds something without a valid apiVersion and kind, which is no Kubernetes object"
             found.obstacles.append(Blocked(reason, hint=RENDER_HINT))
             continue
         name = dig(document, "metadata", "name") or dig(document, "metadata", "generateName")

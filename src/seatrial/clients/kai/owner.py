@@ -153,7 +153,8 @@ class Owner(Members):
 
     def delete(self) -> None:
         """Delete only the owner, as a user would, and see its pods and PodGroups go."""
-        self._take_charge()
+        for pod in list(self.members):
+            self._record(pod.thing)
         self._leaving = True
         for pod in self.members:
             pod.dismissed = True

@@ -28,7 +28,9 @@ _PLUGIN_HINT = "See whether the SchedulingShard switches the topology plugin off
 def read_all(system: Shared) -> list[Topology] | None:
     """Every Topology of the cluster, or None if we may not list them."""
     found = system.run.once("kai-topologies", partial(_list, system))
-    return found and [Topology(*each, found["labels"]) for each in found["topologies"]]
+    if found is None:
+        return None
+    return [Topology(name, levels, aliases, found["labels"]) for name, levels, aliases in found["topologies"]]
 
 
 def _list(system: Shared) -> Json | None:
