@@ -99,6 +99,9 @@ class Rehearsal:
         kai, gpus = self._kai, workload.gpus
         too_few = minimum - (workload.size - gpus) - 1  # its pods without a GPU may all be part of the minimum
         holds = too_few >= 0 and not kai.section.admin_queues
+        if minimum > 1 and not holds:
+            why = "the profile has kai.admin_queues" if too_few >= 0 else "its minimum may need no GPU"
+            evidence.caveat(f"{workload}: no queue's limit was set to hold it back, since {why}.")
         kai.capacity.exchange(Need(gpus))
         queue = kai.queue(gpu_limit=too_few) if holds else self._roomy.at_least(gpus)
         # The reserved nodes may be of several domains. The checks of topology try that.
