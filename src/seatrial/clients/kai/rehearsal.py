@@ -152,7 +152,7 @@ class Rehearsal:
         if obstacle := availability.obstacle_to(kai.system, kind):
             if obstacle.ours:
                 raise NotAllowed(f"{workload} cannot be tried: {obstacle.reason}", hint=f"{obstacle.remedy}.")
-            if obstacle.remedy != availability.too_old(kind, "").remedy:  # an old release is to show what it does
+            if not () < availability.release(kai.system) < kind.since:  # an old release is to show what it does
                 raise Failed(f"{workload} cannot be submitted: {obstacle.reason}", hint=f"{obstacle.remedy}.")
         for name, level in workload.constraints():
             if (known := topology.read_all(kai.system)) is None:
