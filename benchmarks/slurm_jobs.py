@@ -49,4 +49,4 @@ def measure(rounds: int) -> Iterator[Row]:
         f"{times['seatrial']:.1f} s; ReFrame {REFRAME} {times['reframe']:.1f} s; bare `sbatch` {times['bare']:.1f} s; "
         f"{gain:.1f} times as fast"
     )
-    yield Row("20 Slurm jobs, whole process", measured, "3 times as fast as ReFrame", gain >= 3)
+    yield Row("20 Slurm jobs, whole process", measured, "5 times as fast as ReFrame", gain >= 5)

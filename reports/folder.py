@@ -8,12 +8,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 from seatrial import redaction, verdict
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
-from seatrial.records import RunRecord
+from seatrial.records import SCHEMA, RunRecord, Selection
 from seatrial.reports import recognising
 from seatrial.text import listing, printable
 
@@ -123,6 +124,8 @@ def load_writers() -> None:
         from seatrial.reports import allure_results, history, junit, markdown, page, prometheus  # noqa: F401
 
         page.compile_templates()
+        empty = RunRecord(SCHEMA, "", "", "inconclusive", Selection("", 0, 0), {}, [], 0)
+        verdict.of_data(asdict(empty), "")  # builds what reads the history
 
 
 @_without_collecting()

@@ -48,7 +48,7 @@ class Finishing:
         self._jobs = jobs
         self._patience = patience
         self._limit = limit
-        self._began = self._answered = time.monotonic()
+        self._began = self._answered = self._listed = time.monotonic()
         self._since: dict[Job, tuple[str, float]] = {}
         self._reprieved: dict[Job, float] = {}
         self._asked_about: set[Job] = set()
@@ -64,9 +64,14 @@ class Finishing:
             lambda left: not left,
             within=max(self._timeouts.check, longest + self._owner.patience + 2 * self._timeouts.react),
             seen=lambda _: listing(f"{n} {s}" for s, n in Counter(job.status.state for job in self._jobs).items()),
+            pause=self._pause,
             shortest_pause=0.1,
         )
         return [self._settled[job] for job in self._jobs]
+
+    def _pause(self, seconds: float) -> None:
+        """The scheduler has been resting while the output was read."""
+        waiting.sleep(max(0, self._listed + seconds - time.monotonic()))
 
     def _left(self) -> list[Job]:
         return [job for job in self._jobs if job not in self._settled]
@@ -77,11 +82,13 @@ class Finishing:
             self._system.retrying(lambda: self._owner.look([job for job in self._left() if not job.status.ended]))
             if (lost := time.monotonic() - began) > self._timeouts.call:  # a stall is not held against the jobs
                 self._since = {job: (stage, at + lost) for job, (stage, at) in self._since.items()}
+            self._listed = time.monotonic()
             over = [job for job in self._left() if job.status.ended or job.status is UNLISTED]
             for at in range(0, len(over), PER_TRIP):
                 self._collect(over[at : at + PER_TRIP])
             self._judge_the_slow([job for job in self._left() if job not in over])
         except Transient as error:
+            self._listed = time.monotonic()
             if time.monotonic() - self._answered > self._timeouts.react:
                 raise Unreachable(error.reason, hint=error.hint) from error
             raise
