@@ -116,7 +116,7 @@ def _page(rows: list[Row]) -> str:
     lines = [
         "<!-- Written by `seatrial lab accept --markdown FILE`. -->",
         "# The set-up matrix\n",
-        "Healthy but unusual sites. [Trust](trust.md#no-false-red) gives the method.\n",
+        "Healthy but unusual sites. [Evidence](evidence.md#no-false-red) gives the method.\n",
         "| Set-up | What is unusual | Demanded | Right |",
         "|---|---|---|---|",
     ]

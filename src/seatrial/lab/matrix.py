@@ -101,7 +101,7 @@ def _page(rows: list[Row]) -> str:
     lines = [
         "<!-- Written by `seatrial lab prove --markdown FILE`. -->",
         "# The fault matrix\n",
-        "Seconds run from the start of the suite to its verdict. [Trust](trust.md#no-false-green) gives the method.\n",
+        "Seconds run from the start of the suite to its verdict. See [the method](evidence.md#no-false-green).\n",
         "| Fault | What is wrong | Caught by | Cause named | Seconds |",
         "|---|---|---|---|--:|",
     ]
