@@ -37,9 +37,10 @@ VARYING = {
     r"\b\d{4}-\d\d-\d\d \d\d:\d\d( UTC)?": "DATE",
     r"\b(\d+[hm] ?)?\d+(\.\d+)?s\b": "SECONDS",
     r"\b\d+\.\d\d\.\d+\b": "VERSION",
-    r"(?<=[Rr]un )[a-z][0-9a-z]{7}\b": "ID",
-    r"\bof \d+ checks selected": "of ALL checks selected",
-    r"\b\d+(\.\d+)? MB/s": "RATE",
+    r"\b[Rr]un `?[a-z][0-9a-z]{7}\b": "run ID",
+    r"\b\d+ of \d+ checks selected": "SOME checks selected",
+    r"\b\d+ not applicable": "SOME not applicable",
+    r"\[ *\d+/\d+\]": "[PROGRESS]",
     r"(?<=\S) +": " ",
 }
 
@@ -76,14 +77,13 @@ def follow(steps, home, env):
     script = "".join(f"{{ {step.command}\n}} </dev/null; printf '\\0%s\\0' $?\n" for step in steps)
     session = ["bash", "-o", "pipefail", "-c", f"exec 2>&1\n{script}"]
     done = subprocess.run(session, cwd=home, env=env, capture_output=True, text=True, timeout=900, check=False)
-    text = done.stdout.replace(str(home), "/home/tester").replace(str(Path(sys.executable).parent), "/opt/seatrial/bin")
-    pieces = text.split("\0")
+    pieces = done.stdout.replace(str(home), "/home/tester").split("\0")
     return list(zip(pieces[:-1:2], map(int, pieces[1::2]), strict=True))
 
 
 def exit_code_for(printed):
-    verdict = re.search(r"^seatrial on \S+: (rejected|inconclusive),|^\S+: (rejected)$", printed, re.MULTILINE)
-    return {"rejected": 1, "inconclusive": 2}[verdict[verdict.lastindex]] if verdict else 0
+    """That of a rejected run, or of a `doctor` that found problems. The pages show no other failing command."""
+    return int(bool(re.search(r"^seatrial on hpc: rejected,|^[1-9]\d* problems?, ", printed, re.MULTILINE)))
 
 
 @pytest.fixture
