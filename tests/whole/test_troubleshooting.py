@@ -26,4 +26,5 @@ def test_each_quoted_message_is_in_the_source():
     quoted = [text for cell in re.findall(r"^\| (`.*?`) \|", page, re.MULTILINE) for text in cell.split("`")[1::2]]
 
     assert len(quoted) > 80
-    assert [text for text in quoted if text.strip(f"{VARIES} ") not in source] == []
+    gone = [text for text in quoted if text.strip(f"{VARIES} ") not in source]
+    assert not gone, "docs/troubleshooting.md quotes messages that the source does not have:\n" + "\n".join(gone)
