@@ -9,6 +9,7 @@ from rich.text import Text
 
 from seatrial import verdict
 from seatrial.records import CheckRecord, RunRecord
+from seatrial.registry import TITLES
 from seatrial.reports import fleet, node_wording, wording
 from seatrial.text import duration, listing, plural, printable
 
@@ -48,8 +49,7 @@ def summary(out: Console, run: RunRecord, folder: Path, site: str) -> None:
     for _, group in groupby(troubled, lambda check: (check.outcome, check.reason, check.waiver)):
         _print_cause(out, list(group))
     _print_nodes(out, run)
-    for name in dict.fromkeys(check.system for check in run.checks):
-        _print_system(out, run, name)
+    _print_systems(out, run)
     caveats = dict.fromkeys(caveat for check in run.checks for caveat in check.caveats)
     for notice in (*caveats, *run.notices):
         out.print(Text.assemble(("note: ", "yellow"), notice))
@@ -85,6 +85,17 @@ def _print_nodes(out: Console, run: RunRecord) -> None:
             out.print("  " + printable(text).replace("\n", "\n  "))
     if groups:
         out.print()
+
+
+def _print_systems(out: Console, run: RunRecord) -> None:
+    names = list(dict.fromkeys(check.system for check in run.checks))
+    tried = {check.system for check in run.checks if check.outcome != "not_applicable"}
+    absent = [name for name in names if name in TITLES and name not in tried]
+    for name in names:
+        if name not in absent:
+            _print_system(out, run, name)
+    if absent:
+        out.print(Text(f"Not in the profile, so not tested: {', '.join(absent)}", "dim"))
 
 
 def _print_system(out: Console, run: RunRecord, name: str) -> None:

@@ -130,7 +130,7 @@ def not_tested(run: RunRecord) -> list[str]:
     """What the run left out, apart from what was `not_real`."""
     selection, lines = run.selection, []
     if selection.nodes:
-        lines.append(f"Any node but {selection.nodes}, and the checks that cannot keep to named nodes.")
+        lines.append(f"Any node but {selection.nodes}, and the checks that cannot be limited to named nodes.")
     if selection.of > selection.selected or selection.expression:
         left_out = plural(selection.of - selection.selected, "check") if selection.of > selection.selected else "Checks"
         lines.append(f"{left_out} not selected" + (f": {selection.expression}" if selection.expression else "."))
@@ -184,7 +184,7 @@ def entries(run: RunRecord) -> list[CheckRecord]:
         outcome="failed" if rejected else "blocked",
         reason="\n".join([explanation(run), *nodes, *(f"Left behind: {problem}" for problem in run.left_behind)]),
         hint=clean_hint(run) if run.left_behind else "",
-        proves="The run tried every selected check, came to its end and left nothing behind. No node holds it back.",
+        proves="The run tried every selected check, finished, and left nothing behind. No node prevents acceptance.",
         start=run.start,
     )
     return [*run.checks, itself]

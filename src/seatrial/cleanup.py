@@ -31,7 +31,7 @@ class UnknownKind(Failed):
     def __init__(self, things: list[Thing]) -> None:
         kinds = listing(dict.fromkeys(repr(thing.kind) for thing in things))
         super().__init__(
-            f"seatrial cannot remove a thing of kind {kinds} from {things[0].system}", hint="Remove it by hand."
+            f"seatrial cannot remove an object of kind {kinds} from {things[0].system}", hint="Remove it by hand."
         )
         self.things = things
 
@@ -78,7 +78,7 @@ def judge(thing: Thing, *, only_run: str | None = None) -> tuple[bool, str]:
     """Whether `seatrial clean` may take `thing`, one of a system's `leftovers`, and why."""
     stamp = naming.read_name(thing.name)
     if stamp is None or not naming.is_ours(thing.name):
-        return False, "it is not named as seatrial names things"
+        return False, "its name is not one that seatrial gives"
     alive = RunFolder(stamp.run).is_alive()
     if alive:
         return False, f"run {stamp.run} is still going on this machine"

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.kai
 def test_cpu_and_memory_limits_are_held(kai: Kai) -> None:
     """A queue keeps the quotas and limits it was made with, and refuses a pod over its CPU, then its memory limit."""
     if not {"cpu", "memory"} <= {key for amounts in kai.cluster.section.resources.values() for key in amounts}:
-        pytest.skip("kubernetes.resources asks for no CPU or no memory, so no limit on them can bind")
+        pytest.skip("kubernetes.resources asks for no CPU or no memory, so a limit on them cannot be tested")
     amounts = {"gpu_quota": 0, "gpu_limit": 1, "cpu_quota": 1, "cpu_limit": 1, "memory_quota": 1, "memory_limit": 1}
     queue = kai.queue(**amounts)
     stored = queue.stored(*amounts)

@@ -122,7 +122,7 @@ def test_pod_sees_as_many_gpus_as_it_asked_for(kai: Kai) -> None:
         kai.capacity.pin()
     asked = min(max(kai.capacity.nodes.values()), kai.capacity.most_in_one_pod) if kai.capacity.may_take_risks else 1
     if asked == 1:
-        evidence.caveat("No pod with several GPUs was tried: two could not safely be had in one pod.")
+        evidence.caveat("No pod with several GPUs was tried: one pod could not safely get two.")
 
     pod = kai.running_pod(kai.queue(gpu_limit=2), "counter", gpus=asked)
     seen = pod.devices()

@@ -44,7 +44,9 @@ def test_gang_lands_in_one_topology_domain(topologies: Topologies) -> None:
             gang.wait_until_held_back()
             gang.remove(stray)
         if not gang.room.outside:
-            evidence.caveat(f"Only one domain of {gang.topology} could be used, so KAI had no wrong choice to make.")
+            evidence.caveat(
+                f"Only one domain of {gang.topology} could be used, so the choice of a domain is not proven."
+            )
 
         gang.add_member()
         gang.wait_until_running()

@@ -37,4 +37,6 @@ def test_afterok_job_never_runs_after_a_failure(slurm: Slurm) -> None:
 
     status = slurm.jobs.wait_until_decided(child, "DependencyNeverSatisfied")
     assert not status.node, f"{child} ran although {parent} exited with code 1: it is {status}"
-    assert status.state in ("PENDING", "CANCELLED"), f"{child} should be given up on, and is {status}"
+    assert status.state in ("PENDING", "CANCELLED"), (
+        f"{child} should be cancelled or marked as never able to start, and is {status}"
+    )

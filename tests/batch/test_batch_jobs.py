@@ -192,7 +192,7 @@ def test_another_process_finds_and_removes_what_is_left_and_nothing_else(site):
 
     assert [status.state for status in jobs.look([job, bystander])] == ["EXIT", "PSUSP"]
     assert not Path(jobs.folder).exists()
-    with pytest.raises(Failed, match="so it stays"):
+    with pytest.raises(Failed, match="so it is not removed"):
         other.remove([Thing("lsf", "folder", stranger.name, str(stranger.parent))])
     stranger.rmdir()
 

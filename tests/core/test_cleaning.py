@@ -63,7 +63,7 @@ def test_work_folders_are_known_by_their_code_or_by_what_they_hold(make_run, tmp
         (tmp_path / name / file).touch()
     system = Systems(run)["slurm"]
     try:
-        with pytest.raises(Failed, match="so it stays"):
+        with pytest.raises(Failed, match="so it is not removed"):
             system.folders.remove([Thing("slurm", "folder", f"{DATED[0]}-slurm", str(tmp_path))])
         system.folders.remove(system.folders.existing())
     finally:
@@ -110,7 +110,7 @@ def test_a_kind_that_a_system_does_not_know_stays_in_the_ledger(make_run, system
     run = make_run({system: keys.get(system, {"host": "local://"})})
     thing = run.ledger.record(Thing(system, "volume", run.name("data")))
     [stuck] = cleanup.remove(Systems(run), [thing])
-    assert "cannot remove a thing of kind 'volume'" in str(stuck)
+    assert "cannot remove an object of kind 'volume'" in str(stuck)
     assert run.ledger.pending() == [thing]
 
 

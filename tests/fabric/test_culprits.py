@@ -89,7 +89,7 @@ def test_a_node_that_is_good_alone_is_not_blamed(survey, record):
 def test_two_nodes_cannot_be_told_apart(survey):
     cluster = survey(2, {"n1": "loss"})
     assert (type(cluster.trouble), cluster.causes) == (Failed, {"n1": "suspect", "n2": "suspect"})
-    assert "cannot be told apart" in cluster.trouble.reason
+    assert "need a third node" in cluster.trouble.reason
 
 
 def test_only_a_floor_finds_what_all_nodes_share(survey):

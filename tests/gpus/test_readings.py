@@ -105,7 +105,7 @@ def test_a_ports_counters_count_by_their_rise(before, after, seconds, faults, no
 @pytest.mark.parametrize(
     ("output", "says"),
     [
-        (taken(log=None), "Xid errors, since the kernel log is closed"),
+        (taken(log=None), "Xid errors, since we may not read the kernel log"),
         (taken(port(0, link_downed=255)), "link_downed of an RDMA port, which is stuck at 255"),
         (taken(port(0, link_downed=None)), "errors on RDMA ports"),
         (taken(port(0, layer="Unknown")), "the state of EFA ports"),

@@ -122,6 +122,6 @@ def test_doctor_wakes_nothing_and_finds_no_problem_in_a_cluster_that_is_scaled_d
     system = ray_of(cluster := Cluster([HEAD, worker(1, 4, state="DEAD", **TYPED)]), "ray.inventory.gpus=8")
     (finding,) = system.examine()
     assert finding.level == "warning"
-    assert "cannot foresee" in finding.text
+    assert "cannot predict" in finding.text
     assert [node.name for node in system.nodes_in_scope()] == ["10.0.0.1"]
     assert cluster.asked == []

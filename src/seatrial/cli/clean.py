@@ -18,7 +18,7 @@ from seatrial.systems import Systems
 from seatrial.text import listing, plural, printable
 
 PASSES = 3  # a request that was on its way when the run died may land after the first look
-_UNLISTED = "a dead run's ledger has it, though it may be gone already"
+_UNLISTED = "a stopped run recorded it; it may already be gone"
 
 
 @dataclass

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             f"--{standing}", action="append_const", const=standing, dest="standings", help=f"the {standing} nodes"
         )
     parser.add_argument("--format", choices=_FORMATS, default="table", help="names: one a line, for a pipe")
-    parser.epilog = "Standings add up. A node that several systems have is chosen by the worst that any of them found."
+    parser.epilog = "You can combine these options. A node that is in several systems counts with its worst standing."
 
 
 def main(args: argparse.Namespace) -> int:

@@ -133,7 +133,7 @@ def _print(plan: Plan) -> None:
         print(f"    {plural(reasons.count(reason), 'check')}: {reason}")
     print(f"\n{plural(len(plan.checks), 'check')} would run on {plan.site}.")
     if plan.nodes:
-        print(f"Nodes: only {plan.nodes}. Checks that cannot be confined to them are left out.")
+        print(f"Nodes: only {plan.nodes}. Checks that cannot be limited to them are left out.")
     print(f"Peak GPUs: {plan.peak_gpus} over all workers and sweeps; the largest check needs {plan.largest_check}.")
     if plan.burn_in:
         _print_burn_in(plan.burn_in)

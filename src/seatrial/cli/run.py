@@ -92,7 +92,7 @@ def pytest_arguments(args: argparse.Namespace) -> list[str]:
     also = [f"./{path}" if path.startswith(("-", "@")) else path for path in args.also]
     return [
         *("-c", os.devnull, "--rootdir=.", f"--confcutdir={Path.cwd()}", "-p", "no:cacheprovider"),
-        "--import-mode=importlib",
+        *("--import-mode=importlib", "--no-header"),
         "-Wignore:Module already imported",  # seatrial itself, whose own assertions need no rewriting
         f"--site={site}",
         *(f"--set={setting}" for setting in args.set),

@@ -45,7 +45,7 @@ def advise_on_holding(profile: Profile, nodes: Sequence[Node]) -> Iterator[Findi
         yield Finding("problem", text, f"Raise gpu_budget to at least {least}. --burn-in never raises it.")
     lone = [node.name for node in nodes if not node.unusable and kinds[burn_in.kind_of(node)] == 1]
     if lone and profile.fabric and not partner:
-        text = f"there is no like node to pair {listing(lone)} with, so the pair checks leave that out"
+        text = f"there is no similar node to pair {listing(lone)} with, so the checks between nodes leave it out"
         yield Finding("warning", text, "Set fabric.partner to a good node of the same kind, or name more nodes.")
 
 

@@ -47,7 +47,9 @@ def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Comp
         else:
             outcome.fault = ending
     elif seen > given:
-        outcome.obstacle = f"CUDA shows {plural(seen, 'GPU')} to work that was given {given}, so some are others'"
+        outcome.obstacle = (
+            f"CUDA shows {plural(seen, 'GPU')} to work that was given {given}, so some belong to other jobs"
+        )
     elif seen < expected:
         outcome.fault = f"CUDA sees {seen} of {plural(expected, 'GPU')}"
     return outcome

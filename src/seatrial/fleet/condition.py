@@ -20,7 +20,7 @@ REMEDIES = {
     **readings.REMEDIES,
     health.PCIE_WIDTH: "Have the card reseated. If its slot has fewer lanes, set pcie_width in gpus.inventory.",
     health.FABRIC: "Look at the fabric manager, or at the NVLink switches of the rack.",
-    links.NVLINK: "Look at the fabric manager and the card. If the node is built so, set nvlinks in gpus.inventory.",
+    links.NVLINK: "Look at the fabric manager and the card. If that is intended, set nvlinks in gpus.inventory.",
 }
 
 

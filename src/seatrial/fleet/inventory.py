@@ -32,7 +32,7 @@ REMEDIES = {
     **dict.fromkeys(SETTINGS, _AS_DECLARED),
     "host memory": _HOST_SIZE,
     "CPUs": _HOST_SIZE,
-    links.RDMA_PORTS: "Look at the cables and the switch. If the node is built so, set rdma_ports in gpus.inventory.",
+    links.RDMA_PORTS: "Look at the cables and the switch. If that is intended, set rdma_ports in gpus.inventory.",
     "clock": "Look at the node's time service, such as chrony.",
     "driver": "Install the driver that is expected; if the node is meant to differ, say so in gpus.inventory.",
 }

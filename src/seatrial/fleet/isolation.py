@@ -50,12 +50,12 @@ class WorkloadView:
 def side_by_side(run: Run, route: Route, nodes: Sequence[Node], gpus: Sequence[int]) -> list[WorkloadView]:
     """Workloads with so many GPUs each, all running on one node at one moment."""
     if len(gpus) > 1 and not getattr(run.profile.section(route.name), "shared_nodes", True):
-        raise NotApplicable(f"each job gets whole nodes ({route.name}.shared_nodes), so it has no neighbour")
+        raise NotApplicable(f"each job gets whole nodes ({route.name}.shared_nodes), so no other job shares its node")
     node, limit = _reserve(run, route, nodes, sum(gpus)), run.profile.gpus.probe_time
 
     def has_listed(output: str) -> bool:
         if len(gpus) > 1 and read_grant(output, 0).gpus >= max(node.gpus, max(gpus) + 1):
-            raise NotApplicable(f"a job on {node.name} is granted all the node's GPUs, so it has no neighbour")
+            raise NotApplicable(f"a job on {node.name} is granted all the node's GPUs, so no other job shares its node")
         return scripts.part(output, "cards").status is not None
 
     try:

@@ -80,7 +80,7 @@ class LauncherRoute:
         except (Failed, Blocked) as refusal:
             if gpus or isinstance(refusal, Unreachable):
                 raise
-            raise NotApplicable(f"work without a GPU is not let onto {node}: {refusal.reason}") from None
+            raise NotApplicable(f"the site allows no work without a GPU on {node}: {refusal.reason}") from None
 
     def _output_when(self, launch: Launch, node: str, ready: Callable[[str], bool]) -> str:
         launch.wait_until_running()

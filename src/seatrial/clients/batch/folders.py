@@ -64,7 +64,7 @@ class Folders:
 
     def remove(self, folders: Sequence[Thing]) -> None:
         if strange := [thing for thing in folders if "/" in thing.name or not naming.is_ours(thing.name)]:
-            raise Failed(f"{strange[0]} is not named as seatrial names its folders, so it stays")
+            raise Failed(f"{strange[0]} does not have the name of a seatrial folder, so it is not removed")
         if folders:
             paths = shlex.join(f"{thing.where}/{thing.name}" for thing in folders)
             result = self._shell.run(f"rm -rf -- {paths}")

@@ -155,7 +155,7 @@ class Jobs:
             jobs |= zip(turn, sent, strict=True)
             settled |= {at: results[jobs[at]] for at in turn if jobs[at] in results}
             size = len(accepted) + 1 if accepted else size
-        late = "the site's limit on queued jobs left no time for it"
+        late = "its time ran out under the site's limit on queued jobs"
         return [settled.get(at) or Busy(late, hint="Raise timeouts.check.") for at in range(len(specs))]
 
     def _see_out(self, jobs: Sequence[Job], patience: float | None, limit: float | None) -> list[Outcome | Trouble]:
@@ -315,7 +315,9 @@ class Jobs:
         # A job for a named node is still sent: the fault may have been one node's.
         if self._flag("unshared").exists() and not all(spec.named for spec in specs):
             reason = self._flag("unshared").read_text(encoding="utf-8")
-            raise Blocked(f"an earlier job showed that none can report back: {reason}", hint=self.system.folders.hint)
+            raise Blocked(
+                f"an earlier job showed that jobs cannot write their results: {reason}", hint=self.system.folders.hint
+            )
 
     def _new(self, spec: JobSpec) -> Job:
         spec = self.system.scheduler.routed(self.system.confined(spec))

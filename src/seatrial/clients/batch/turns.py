@@ -94,7 +94,7 @@ class Turns:
         running = _running(self._system.retrying(self._system.scheduler.all_unfinished))
         if running and running <= set(self._own()):
             jobs = plural(len(running), "job")
-            raise NotApplicable(f"the site lets our user run no more beside this check's {jobs}: {limit.reason}")
+            raise NotApplicable(f"the site's limit on running jobs is reached with this check's {jobs}: {limit.reason}")
 
     def _is_in_the_way(self, queued: Collection[Status]) -> bool:
         """Between two of this run's jobs none may be running; then the run is in the way if nothing else is."""
@@ -129,7 +129,7 @@ class Turns:
                     "this run's other jobs to end, since the site limits queued jobs",
                     is_our_turn,
                     within=self._timeouts.check / 3,
-                    seen=lambda turn: "it is our turn" if turn else "another check has the turn",
+                    seen=lambda turn: "it is our turn" if turn else "another check of this run goes first",
                     pause=lambda seconds: waiting.sleep(min(seconds, 2) if lock.is_locked else 0.1),
                     shortest_pause=0.25,
                 )

@@ -45,7 +45,7 @@ def keep(value: Any, shape: Shape, path: str) -> Any:
     if "*" in shape:
         shape = {word(key, f"a key of {path}"): shape["*"] for key in value}
     if missing := [key for key in shape if key in _MUST_HAVE and value.get(key) is None]:
-        raise BadInput(f"{path} has no {missing[0]}", hint="Check its indentation. A patch is no whole manifest.")
+        raise BadInput(f"{path} has no {missing[0]}", hint="Check its indentation. A patch is not a whole manifest.")
     return {key: keep(value[key], each, f"{path}.{key}") for key, each in shape.items() if value.get(key) is not None}
 
 

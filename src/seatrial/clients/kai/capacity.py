@@ -67,7 +67,7 @@ class Capacity:
         """Raise `NotApplicable` if doing `risk`, such as "pin a pod to a node", could evict someone here."""
         if not self.may_take_risks:
             raise NotApplicable(
-                f"it is disruptive here: it must {risk}, this KAI has no preemption delay, others run "
+                f"it could evict others here: it must {risk}, this KAI has no preemption delay, others run "
                 f"{plural(self._tenants, 'preemptible pod')}, and the profile does not say `disruptive: true`"
             )
 
@@ -163,7 +163,7 @@ class Capacity:
         patience = self._patience
         if self.nodes and self.shortage():
             waiting.wait(
-                "room that others took to be free again",
+                "other people's pods to free the reserved GPUs",
                 lambda: self._kai.guarded(self.shortage()),
                 lambda shortage: not shortage,
                 within=patience,

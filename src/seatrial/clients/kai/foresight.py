@@ -29,7 +29,7 @@ def examine(system: Shared) -> list[Finding]:
         with kai.cluster.dry_runs():
             found = [*_obstacles(kai), *filter(None, _dry_runs(kai))]
     except Forbidden as refusal:
-        text = f"KAI's objects could not be dry-run, so no policy is foreseen: {refusal.reason}"
+        text = f"KAI's objects could not be dry-run, so the site's policies were not checked: {refusal.reason}"
         return [Finding("warning", text, "Grant that permission, or set kubernetes.namespace.")]
     firsts = [finding for at, finding in enumerate(found) if finding.remedy not in (f.remedy for f in found[:at])]
     admitted = Finding("ok", "a dry run admits the queues, pod groups and pods of a run")

@@ -48,7 +48,7 @@ def read(path: Path, *, queue_label: str, gpu_resource: str) -> Contents:
         kind, version = dig(document, "kind"), dig(document, "apiVersion")
         if not (isinstance(kind, Text) and isinstance(version, Text) and re.fullmatch(r"\w{1,63}", kind)):
             place = kind.origin.label if isinstance(kind, Text) else path
-            reason = f"{place} holds something without a valid apiVersion and kind, which is no Kubernetes object"
+            reason = f"{place} holds something without a valid apiVersion and kind, which is not a Kubernetes object"
             found.obstacles.append(Blocked(reason, hint=RENDER_HINT))
             continue
         name = dig(document, "metadata", "name") or dig(document, "metadata", "generateName")

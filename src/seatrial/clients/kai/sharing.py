@@ -58,7 +58,9 @@ class Sharing:
 
     def require_packing(self) -> None:
         if self._kai.settings.spreads:
-            raise NotApplicable("KAI's placement strategy is spread, so it keeps sharers apart while it can")
+            raise NotApplicable(
+                "KAI's placement strategy is spread, so it puts sharing pods on different cards while it can"
+            )
 
     def card_memory(self, node: str) -> int:
         """MiB, as KAI reads it. 0 if no node of its kind says, as without feature discovery or with unified memory."""
@@ -99,7 +101,7 @@ class Sharing:
                 return Blocked(f"the card stays reserved for other people's pods: {listing(strangers, 3)}")
             return Failed(
                 f"the reservation pod {listing(holders)} still holds its GPU {duration(patience)} after the last "
-                "sharer went, so the card is lost to everyone",
+                "sharing pod was deleted, so nobody can use the card",
                 hint="Look at the log of KAI's binder.",
             )
 

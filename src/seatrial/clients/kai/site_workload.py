@@ -119,7 +119,7 @@ class SiteWorkload:
         is_unknown = () < release < self.kind.since and not self.kind.asked(self.kept)  # no part of it is a gang
         if minimum >= (self.size if is_unknown else self.least):
             return None
-        what = f"{self} is no gang: its {self.size} pods get a minimum of {minimum}, so they can start in part"
+        what = f"{self} is not a gang: its {self.size} pods get a minimum of {minimum}, so they can start in part"
         hint = f'Correct the manifest. If its pods are meant to start one by one, write `{MIN_MEMBER}: "1"`.'
         is_silent = self.kind in (JOB, JOB_SET) and not self.kind.asked(self.kept)
         return Failed(f"{what}. {self._how_to_raise(release)}", hint=hint * is_silent)

@@ -283,7 +283,7 @@ class KaiSystem(System):
         for batch in ([thing for thing in queues if thing not in roots], roots):
             if self._try_to_remove(batch):
                 waiting.wait(
-                    "KAI to let a queue go",
+                    "KAI to remove a queue",
                     lambda: self._try_to_remove(batch),  # noqa: B023
                     lambda objection: not objection,
                     within=self.run.timeouts.cleanup,

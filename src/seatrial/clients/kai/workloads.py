@@ -145,7 +145,7 @@ class KaiPod(Pod):
 
         def evicted() -> Eviction | None:
             if by.state.running and not self.state.leaving:
-                raise Failed(f"{by} runs beside {self}, which was not evicted: KAI let both past a limit of one")
+                raise Failed(f"{by} runs beside {self}, which was not evicted: KAI runs both under a limit of 1 GPU")
             return self.eviction
 
         off = action in self._kai.settings.disabled_actions

@@ -73,13 +73,21 @@ def admission(cluster: _Cluster) -> list[Finding]:
             found = list(_dry_runs(cluster))
         except Forbidden as refusal:
             remedy = "Set kubernetes.namespace to one in which you may create pods."
-            return [Finding("warning", f"no pod could be dry-run, so no policy is foreseen: {refusal.reason}", remedy)]
+            return [
+                Finding(
+                    "warning",
+                    f"no pod could be dry-run, so the site's policies were not checked: {refusal.reason}",
+                    remedy,
+                )
+            ]
         remarks = [Finding("warning", note, "A run can go ahead.") for note in cluster.fitting.fit.notes]
     if not any(finding.level == "problem" for finding in found):
         summary = Finding("ok", "a dry run admits the pods of a run")
         if said := cluster.fitting.stand_in_refusal:
-            text = f"the namespace {STAND_IN} takes no pod of ours, so not every policy is foreseen: {said}"
-            summary = Finding("warning", text, "A run makes its own. To foresee more, set kubernetes.namespace.")
+            text = f"the namespace {STAND_IN} takes no pod of ours, so some policies were not checked: {said}"
+            summary = Finding(
+                "warning", text, "A run makes its own. To check more before a run, set kubernetes.namespace."
+            )
         found = [summary, *found, *remarks]
     unforeseen = "whether the nodes can pull the images, and what their kubelets refuse"
     if not cluster.section.namespace:

@@ -16,7 +16,7 @@ from seatrial.run import Run, RunFolder
 from seatrial.text import listing, plural
 
 _TRUST_THE_WATCH_FOR = 20.0  # seconds; it never hears of a pod that came and went while it was down
-_STUCK = "A finalizer, or a node that is down, keeps an object from going."
+_STUCK = "A finalizer, or a node that is down, prevents the removal."
 
 
 def labelled(api: Api, resource: Resource, namespace: str) -> list[tuple[str, str]]:
@@ -53,7 +53,9 @@ def remove(cluster: PodHost, resource: Resource, things: Sequence[Thing], follow
         names = [thing.name for thing in left if (thing.name, thing.where) in present]
         emptied = emptied_namespaces(api) if names and resource == NAMESPACES else {}
         for name in emptied.keys() & names:
-            evidence.caveat(f"Namespace {name} is empty, and goes when an API that is down is back: {emptied[name]}")
+            evidence.caveat(
+                f"Namespace {name} is empty, and will be removed when an API that is down works again: {emptied[name]}"
+            )
         return [name for name in names if name not in emptied]
 
     began = time.monotonic()

@@ -111,7 +111,7 @@ class LsfSystem(BatchSystem):
         ):
             remedy = "If bsub has none either, set lsf.gpu_request, as to `-R rusage[ngpus_excl_p={gpus}]`."
             yield Finding("warning", "this LSF's bhosts has no -gpu option", remedy)
-        blind = "LSF has no dry run, so doctor cannot foresee what the site's submission scripts (esub) refuse"
+        blind = "LSF has no dry run, so doctor cannot predict what the site's submission scripts (esub) refuse"
         if names := esubs.stdout.split():
             remedy = "If the run is blocked, it gives their words and the key to set, such as lsf.project."
             yield Finding("warning", f"{blind}; it has {listing(names)}", remedy)

@@ -177,7 +177,11 @@ def _host(row: dict[str, str]) -> Node:
     name, state, slots, used = row["HOST_NAME"], row["STATUS"], row["MAX"], row["NJOBS"]
     full = slots.isdecimal() and used.isdecimal() and int(used) >= int(slots)
     if is_asleep(state) or state == "closed_RC":
-        reason = "it is powered down; wake_nodes would wake it" if is_asleep(state) else "its provider has it back"
+        reason = (
+            "it is powered down; wake_nodes would wake it"
+            if is_asleep(state)
+            else "it was returned to its cloud provider"
+        )
         count = int(slots) if slots.isdecimal() else 0
         return Node(name, state, "closed", reason, cause="asleep", slots=count, comes_and_goes=True)
     if state not in ("ok", *_FULL, *_CLOSED):

@@ -39,7 +39,7 @@ def remove_tasks(run: Run, api: Api, ray: Dashboard, names: Collection[str]) -> 
         return "still in the list" if _lists_any(api, [*names, *jobs]) else ""
 
     waiting.wait(
-        "the queue's tasks to be over",
+        "the queue's tasks to end",
         look,
         lambda state: not state,
         within=max(run.timeouts.cleanup, 2 * GRACE),

@@ -72,7 +72,7 @@ class QueueSystem(System):
             if problem
             else Finding("ok", "its dashboard answers")
         )
-        yield Finding("ok", "the queue has no dry run, so doctor cannot foresee whether it takes our tasks")
+        yield Finding("ok", "the queue has no dry run, so doctor cannot predict whether it takes our tasks")
         if not self.ray:
             remedy = "Set ray.dashboard to the cluster behind the queue, and leave queue.ray_jobs on."
             yield Finding("warning", "only the queue's own list can show that tasks run", remedy)

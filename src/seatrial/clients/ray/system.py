@@ -92,7 +92,7 @@ class RaySystem(System):
             if short or not nodes.cpus:
                 asks = f"Ray has {short}; a run asks its autoscaler for the rest"
                 text = asks if short else "Ray has no CPU for tasks; a run asks its autoscaler for one worker"
-                return Finding("warning", f"{text}, and doctor cannot foresee whether any will start", LOOK)
+                return Finding("warning", f"{text}, and doctor cannot predict whether any will start", LOOK)
             remedy = "To test more, declare ray.inventory or set wake_nodes. A run then starts nodes, at your cost."
             return Finding("warning", f"{nodes} now; an autoscaler may have others", remedy)
         if not short:

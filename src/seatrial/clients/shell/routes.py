@@ -38,12 +38,12 @@ _LASTING = {
         "Give a key that needs no prompt: an ssh agent, IdentityFile, or ?ssh_identity_file= on the host.",
     ),
     r"Unauthorized|Forbidden|must be logged in|x509": (
-        "the cluster refused our credentials, or we its certificate",
+        "the cluster refused our credentials, or its certificate is not trusted",
         "Check the kubeconfig, and the permission to create pods/exec.",
     ),
     _UNKNOWN_NAME: ("its name is not known", "Check the profile's host."),
     r"not found|does not exist|Can't open user config|Bad configuration option|^sudo:": (
-        "the way to it is not set up",
+        "the connection to it is not configured",
         "Check the profile's host, and the programs and files that it needs.",
     ),
 }
@@ -78,7 +78,7 @@ class Route:
                 kind = Unreachable if pattern == _UNKNOWN_NAME else NoEntry
                 return kind(f"cannot log in to {self.name}: {cause} ({telling[-1]})", hint=hint)
         return Transient(
-            f"cannot log in to {self.name}: {'; '.join(lines[-3:]) or 'the connection closed without a word'}",
+            f"cannot log in to {self.name}: {'; '.join(lines[-3:]) or 'the connection closed with no message'}",
             hint="Check that the host is up, and that the same login works by hand without a prompt.",
         )
 

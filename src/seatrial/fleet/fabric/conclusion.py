@@ -95,7 +95,7 @@ class Conclusion:
                 detail = with_remedy(trouble.reason, "refused", trouble.hint)
                 self._rows[node] = NodeResult(node, "unproven", detail, cause=cause or _cause_for_all(trouble))
             else:
-                detail = _LATE if node in late else "it was in no pair that worked"
+                detail = _LATE if node in late else "it failed with every partner"
                 self._rows[node] = NodeResult(node, "unproven", detail, cause="not_reached")
         if refused := {n: troubles[n] for n, row in self._rows.items() if n in troubles and row.cause == "no_access"}:
             reason = _grouped((node, trouble.reason) for node, trouble in refused.items())
@@ -148,8 +148,8 @@ def _doubt(finding: Finding, found: Diagnosis) -> str:
     if finding.kind not in found.shared:
         return "it could not be tried again alone"
     if sum(each.kind == finding.kind for each in found.suspects.values()) > 2:
-        return "no pair is free of this, so the nodes cannot be told apart, and the cause may be one that they share"
-    return f"{names_of(finding.nodes)} cannot be told apart without a third node"
+        return "every pair has this fault, so the faulty node is unknown; the cause may be shared, such as a switch"
+    return f"{names_of(finding.nodes)} need a third node to show which one is faulty"
 
 
 def _grouped(reasons: Iterable[tuple[str, str]]) -> str:

@@ -85,7 +85,7 @@ class Ranks:
             trials += [*self._absent(names, ranks, retry), *self._trials(names, ranks, rounds, retry)]
             if ranks[0].get("met", "ranks") or not _among(rounds, names[1:]):
                 break
-            evidence.retry(f"no node met {names[0]}, so the others meet elsewhere")
+            evidence.retry(f"no node met {names[0]}, so the others connect to another node")
             nodes = nodes[1:]
         return [trial for trial in trials if trial.answers or self.troubles.keys().isdisjoint(trial.nodes)]
 

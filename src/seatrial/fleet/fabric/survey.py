@@ -99,7 +99,9 @@ class Survey:
         for node in lone:
             self._measure_lone(node)
         if not self._nodes:
-            raise NotApplicable(f"there are no two like nodes to pair. {_PAIR_IT}" if lone else "no node is in scope")
+            raise NotApplicable(
+                f"there are no two similar nodes to pair. {_PAIR_IT}" if lone else "no node is in scope"
+            )
         for like in self._likes.values():
             found = like.final()
             conclusion.add(like.search.nodes, like.answered, found)
@@ -126,7 +128,9 @@ class Survey:
             self._conclusion.fall_short(Blocked(reason, hint="Correct fabric.partner."))
             return
         else:
-            evidence.caveat(f"{node.name} has no like node to be paired with, so its links are not proven. {_PAIR_IT}")
+            evidence.caveat(
+                f"{node.name} has no similar node to be paired with, so its links are not proven. {_PAIR_IT}"
+            )
             if not self._engine.rounds((node.name,), []):
                 del self._nodes[node.name], self._likes[node.name]
                 return

@@ -67,14 +67,14 @@ class Judge:
                 points = [(moment.at, moment.temperature) for moment in hottest.trace if moment.temperature is not None]
                 evidence.curve("temperature of the hottest card", points, "C", node=node.name)
         if notes:
-            evidence.caveat(f"Under load on {system}, worth a look: {listing(notes, 5, '; ')}")
+            evidence.caveat(f"Under load on {system}, please check: {listing(notes, 5, '; ')}")
         for what, count in unproven.items():
             evidence.caveat(f"Not proven under load on {system}, for {plural(count, 'GPU')}: {what}")
 
     def _row(self, node: Node, load: NodeLoad) -> Row:
         seen = max((card.visible or 0 for card in load.cards), default=0)
         if seen > node.gpus:
-            why = f"CUDA shows {plural(seen, 'GPU')} to work that was given {node.gpus}, so some are others'"
+            why = f"CUDA shows {plural(seen, 'GPU')} to work that was given {node.gpus}, so some belong to other jobs"
             return Row(node, 0, REFUSED, why, hint="Have the scheduler set CUDA_VISIBLE_DEVICES.")
         skipped = {card.skipped for card in load.cards}
         row = Row(node, gap=SHARED if "MIG" in skipped else BUSY if "in use" in skipped else "missing")

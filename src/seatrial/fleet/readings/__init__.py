@@ -23,7 +23,7 @@ _LIMIT = 15  # seconds for each command
 LONGEST = 4 * _LIMIT
 """Seconds to allow for the readings."""
 _NO_NVLINK = (0, 3, 6, 127)  # nvidia-smi lists none, the card has none, there is no card, there is no nvidia-smi
-CLOSED_LOG = "Xid errors, since the kernel log is closed to us (gpus.ssh or gpus.driver_pods may reach it)"
+CLOSED_LOG = "Xid errors, since we may not read the kernel log (gpus.ssh or gpus.driver_pods may reach it)"
 
 
 @dataclass
@@ -96,7 +96,7 @@ def report(nodes: Mapping[str, Readings], system: str = "") -> None:
         for what in found.unproven:
             unproven[what].append(node)
     for kind, clauses in noted.items():
-        evidence.caveat(f"{system + ': ' if system else ''}{kind}, worth a look: {listing(clauses, 5, '; ')}")
+        evidence.caveat(f"{system + ': ' if system else ''}{kind}, please check: {listing(clauses, 5, '; ')}")
     for what, names in unproven.items():
         where = listing(names) if len(names) < 4 else plural(len(names), "node")
         evidence.caveat(f"Not proven on {where}{' of ' + system if system else ''}: {what}")
