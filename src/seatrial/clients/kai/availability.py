@@ -1,7 +1,7 @@
 """Whether a kind of workload can be tried here: it is installed, KAI knows it, we may use it, its controller runs."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seatrial.clients.kai.context import Shared
 from seatrial.clients.kai.install import read_component
@@ -64,7 +64,7 @@ def release(system: Shared) -> Release:
 
 def obstacle_to(system: Shared, kind: Kind) -> Obstacle | None:
     """What is known against the kind before anything is created. One process of the run asks."""
-    found = system.run.once(f"kai-kind-{kind}", lambda: list(_find_obstacle(system, kind) or ()))
+    found: list[Any] = system.run.once(f"kai-kind-{kind}", lambda: list(_find_obstacle(system, kind) or ()))
     return Obstacle(*found) if found else None
 
 
