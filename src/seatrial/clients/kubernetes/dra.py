@@ -10,7 +10,7 @@ from seatrial.clients.kubernetes import devices, states
 from seatrial.clients.kubernetes.api import Api, Forbidden, Refused
 from seatrial.clients.kubernetes.devices import DeviceId, Offer, Published
 from seatrial.clients.kubernetes.permissions import Permission, missing_verbs
-from seatrial.clients.kubernetes.resources import RESOURCE_SLICES, Json, Resource, dig, quantity
+from seatrial.clients.kubernetes.resources import NAMESPACES, RESOURCE_SLICES, Json, Resource, dig, quantity
 from seatrial.run import Run
 
 _VERSIONS = ("v1", "v1beta2", "v1beta1")
@@ -136,7 +136,9 @@ class Dra:
         return devices.read_slices(self._api.items(slices, fields=f"spec.driver={self.driver}{fields}"))
 
     def _missing_right(self) -> str:
-        for permission in self.permissions():
+        """Who may make no namespace and has named none, as during `init`, has no place yet to ask about."""
+        has_place = self._section.namespace or not missing_verbs(self._api, Permission("create", NAMESPACES, ""))
+        for permission in self.permissions()[: None if has_place else 1]:
             if verbs := missing_verbs(self._api, permission):
                 return f"the user may not {', '.join(verbs)} {permission.target}"
         return ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from seatrial import standings
-from seatrial.clients.kubernetes import manifests, nodes, refusals
+from seatrial.clients.kubernetes import manifests, nodes, refusals, states
 from seatrial.clients.kubernetes.api import Forbidden
 from seatrial.clients.kubernetes.fitting import STAND_IN
 from seatrial.clients.kubernetes.launcher import KubernetesLauncher, LauncherHost
@@ -22,9 +22,10 @@ class _Cluster(LauncherHost, Protocol):
 
 
 def dra(cluster: _Cluster) -> Iterator[Finding]:
-    """Nothing, where no node publishes GPUs and the profile does not demand that."""
+    """Nothing, where no node uses DRA and the profile does not demand it."""
     driver, is_demanded = cluster.scope.dra, cluster.section.dra
-    if is_demanded is False or not (is_demanded or driver.offers):
+    is_labelled = any(node.other_route == states.THROUGH_DRA for node in cluster.gpu_nodes())
+    if is_demanded is False or not (is_demanded or is_labelled or driver.offers):
         return
     if driver.hindrance:
         remedy = "Until then, nodes that give out GPUs only through DRA stay unproven. deploy/rbac.yaml has the rights."

@@ -110,7 +110,7 @@ def read_node(
     cause, obstacle = states.obstacle(node, section, named=named)
     name, other_route = node["metadata"]["name"], states.other_route(node, section, besides_dra=bool(dra))
     if dra and dra.cards and not other_route:
-        other_route = "through DRA" if dra.device_class else "through DRA, as devices that our pods do not claim"
+        other_route = states.THROUGH_DRA if dra.device_class else "through DRA, as devices that our pods do not claim"
     nothing = f"it offers no {gpu}"
     if dra and not dra.claimable:
         nothing += f", and no GPU through DRA ({dra.trouble or f'{section.dra_driver} publishes none'})"

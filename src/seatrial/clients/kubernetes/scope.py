@@ -125,5 +125,5 @@ class Scope:
                 ignored.append(dig(raw, "metadata", "labels", nodes.HOSTNAME, default=name))
         silent = {node.name for node in found if not (node.allocatable or node.other_route or node.dra)}
         if untried := silent & self.dra.offers.keys():
-            found = [replace(node, other_route="through DRA") if node.name in untried else node for node in found]
+            found = [replace(node, other_route=states.THROUGH_DRA) if node.name in untried else node for node in found]
         return {"gpu_nodes": [vars(node) for node in found], "ignored": ignored}

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from seatrial.profile.kubernetes import KubernetesSection
 
 YOUNG = 15 * 60  # seconds; cluster-autoscaler gives up on a new node after as long
+THROUGH_DRA = "through DRA"
 
 _CORDON = "node.kubernetes.io/unschedulable"
 _REMOVING = (
@@ -120,7 +121,7 @@ def other_route(node: Json, section: "KubernetesSection", *, besides_dra: bool =
     if (use := labels.get("nvidia.com/gpu.workload.config", "")).startswith("vm-"):
         return f"to virtual machines ({use})"
     if is_labelled_for_dra(node) and not besides_dra:
-        return "through DRA"
+        return THROUGH_DRA
     others = [key for key in offered if key != section.gpu_resource and _GPU_RESOURCE.match(key)]
     return next((f"as {key}" for key in others if quantity(offered[key])), "")
 

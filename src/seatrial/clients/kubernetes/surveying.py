@@ -36,11 +36,11 @@ def survey(cluster: RankHost) -> Json:
     section = section.model_copy(update=keys)
     dra = _dra(cluster, has_gpus=any(_offers(node, section) for node in every))
     with_gpus = [node for node in every if nodes.read_node(node, section, dra=dra.offer_of(node))]
-    keys |= _dra_keys(dra, every, section)
     if needed := tolerations(with_gpus, section):
         keys["tolerations"] = needed
     if not section.namespace and (namespace := _namespace(cluster)):
         keys["namespace"] = namespace
+    keys |= _dra_keys(cluster, dra, every, keys.get("namespace") or section.namespace or "")
     if keys.get("dra_driver") == _EXAMPLE_DRIVER:
         return keys | {"simulated_gpus": True}
     if any(_SIMULATOR_LABELS & dig(node, "metadata", "labels", default={}).keys() for node in with_gpus):
@@ -83,13 +83,15 @@ def _dra(cluster: RankHost, *, has_gpus: bool) -> Dra:
     return Dra(cluster.run, cluster.api, others[0]) if len(others) == 1 else dra
 
 
-def _dra_keys(dra: Dra, every: list[Json], section: KubernetesSection) -> Json:
+def _dra_keys(cluster: RankHost, dra: Dra, every: list[Json], namespace: str) -> Json:
     """`dra: true` makes a driver that has stopped everywhere a failure. Nodes that come and go may all be away."""
+    section = cluster.section
     using = [node for node in every if node["metadata"]["name"] in dra.offers]
     if not using:
         return {}
     keys: Json = {"dra_driver": dra.driver} if dra.driver != section.dra_driver else {}
-    if not dra.hindrance and not all(map(states.comes_and_goes, using)):
+    lacks = dra.hindrance or missing_verbs(cluster.api, Permission("create get delete", dra.claims, "", namespace))
+    if not lacks and not all(map(states.comes_and_goes, using)):
         keys["dra"] = True
     classes = dra.device_classes() or {}
     ours = [name for name, each in classes.items() if dra.driver in str(each.get("spec")) and "vfio" not in name]
