@@ -16,7 +16,7 @@ from seatrial.clients.kai.workloads import KaiPod, Members, PodContext
 from seatrial.clients.kubernetes.api import Refused
 from seatrial.clients.kubernetes.pods import PodState
 from seatrial.clients.kubernetes.resources import EVENTS, PODS, Json, dig
-from seatrial.errors import DidNotStart, Failed, Trouble
+from seatrial.errors import DidNotStart, Failed, NotAllowed, Trouble
 from seatrial.ledger import Thing
 from seatrial.text import duration, first, listing, plural
 
@@ -247,7 +247,10 @@ class Owner(Members):
 
     def _not_admitted(self, message: str) -> Trouble:
         what = f"what the {self.kind} controller made for us"
-        return self._cluster.not_admitted(what, Refused(403, message))
+        trouble = self._cluster.not_admitted(what, Refused(403, message))
+        if isinstance(trouble, NotAllowed) and self.kind.controller:
+            trouble.hint += " No key changes what the controller adds: for that, set kubernetes.namespace to another."
+        return trouble
 
     def _error(self, obstacle: Obstacle) -> Trouble:
         return obstacle.error(self._kai.system, self.kind)

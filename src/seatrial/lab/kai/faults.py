@@ -185,7 +185,6 @@ FAULTS = [
         "pod-grouper is stopped",
         COMPONENTS,
         CANARY,
-        KINDS["Job"],
         change=_stop(names.GROUPER),
     ),
     _fault(
