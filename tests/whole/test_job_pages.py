@@ -25,7 +25,11 @@ from seatrial.files import cache_folder
 from seatrial.lab import visiting
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["check-a-cluster", "every-night", "accept-nodes", "return-a-node", "own-checks"]
+ON_SLURM = ["check-a-cluster", "every-night", "return-a-node", "own-checks"]
+PAGES = [
+    *(pytest.param(name, marks=pytest.mark.lab("slurm")) for name in ON_SLURM),
+    pytest.param("accept-nodes", marks=pytest.mark.lab),  # it breaks a GPU, which every part of the lab sees
+]
 PARTS = re.compile(
     r"^```console\n(?P<session>.*?)^```$"
     r"|^<!-- \$ (?P<hidden>[^\n]*) -->$(?:\n```\w+\n(?P<output>.*?)^```$)?"
@@ -123,7 +127,6 @@ def login_host(lab, tmp_path, webhook):
     subprocess.run(["sh", "-c", reopen], env=env, capture_output=True, timeout=60, check=False)
 
 
-@pytest.mark.lab
 @pytest.mark.parametrize("name", PAGES)
 def test_the_commands_print_what_the_page_shows(name, login_host, tmp_path):
     steps = list(steps_of((DOCS / f"{name}.md").read_text("utf-8")))
