@@ -121,3 +121,25 @@ def test_without_the_rights_no_kind_is_tried_and_doctor_finds_no_problem(shipped
         trial(user).owners.require("Job")
     with pytest.raises(NotAllowed, match="may not create"):
         trial(user, "kai.kinds=[Job]").owners.require("Job")
+
+
+@pytest.mark.long
+def test_pods_that_go_to_another_scheduler_are_not_held_against_kai(trial):
+    kai = trial()
+    owner = kai.owners.submit(
+        RAY_CLUSTER,
+        kai.owners.example(RAY_CLUSTER),
+        kai.queue(gpu_limit=0),
+        adjust=lambda template: template["spec"].update(schedulerName="volcano"),
+    )
+    with pytest.raises(NotApplicable, match="given to the scheduler volcano"):
+        owner.wait_for_pods()
+
+
+@pytest.mark.long
+def test_gated_pods_are_blocked_and_the_scheduler_is_not_blamed(trial):
+    kai = trial("timeouts.react=5s")
+    gate = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}
+    job = submit(kai, JOB, lambda manifest: manifest["spec"]["template"]["spec"].update(gate))
+    with pytest.raises(NotAllowed, match=r"with the gate kueue\.x-k8s\.io/admission"):
+        job.wait_until_bound()
