@@ -33,7 +33,7 @@ TROUBLE = FAILED + DOWN + CLOSED + WAIVED + BLOCKED + MISSING
 _OUTCOMES = {"passed": PASSED, "failed": FAILED, "blocked": BLOCKED, "waived": WAIVED, "not_applicable": LEFT_OUT}
 _CAUSES = {"unavailable": DOWN, **dict.fromkeys(("closed", "reserved", "suspect", "no_access"), CLOSED)}
 _ONLY_TROUBLE = str.maketrans(dict.fromkeys(UNTRIED + LEFT_OUT, PASSED))
-_GOOD_OR_BAD = str.maketrans({**dict.fromkeys(TROUBLE, FAILED), **dict.fromkeys(UNTRIED + PARTLY + LEFT_OUT)})
+_GOOD_OR_BAD = str.maketrans({**dict.fromkeys(TROUBLE, FAILED), PARTLY: PASSED, UNTRIED: None, LEFT_OUT: None})
 
 
 @dataclass(frozen=True)

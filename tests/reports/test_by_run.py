@@ -50,10 +50,10 @@ def test_what_comes_and_goes_most_is_first(nights):
 
 
 def test_a_large_site_has_a_row_for_each_kind_of_trouble(nights):
-    runs = nights(*["pdp"] * 32, "ppf", *["ppp", "pbp", "bbp"] * 100)
+    runs = nights(*["pdp", "pdb"] * 16, "ppf", *["ppp", "pbp", "bbp"] * 100)
     assert drawn(runs)[1] == [
         ("gpu-32", "✓✓✗", 1),
-        ("gpu-[0-31]", "✓↓✓", 2),
+        ("gpu-[0-31]", "✓↓◐", 2),
         ("300 nodes with no trouble", "◐◐✓", 0),
     ]
     picture = by_run.pictures(Past(runs[-1], runs[:-1]))[1]
