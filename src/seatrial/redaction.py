@@ -89,6 +89,7 @@ def suspect_arguments(words: Iterable[str]) -> None:
         elif secret_rules.is_secret(before, word) and not word.startswith("-"):
             suspect([word])
         suspect(secret_rules.in_command(word))
+        suspect(re.findall(r"https?://[^\s'\",}\]]+", word) if "notify=" in word else [])  # a webhook's address
         before = name if not value and (key.startswith("--") or before == "--set") else ""
 
 

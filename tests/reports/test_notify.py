@@ -232,6 +232,12 @@ def test_a_mistake_in_the_profile_does_not_show_the_address(setting):
     )
 
 
+def test_an_address_after_a_mistyped_option_is_masked():
+    setting = "notify=[{url: https://chat.example/in/our-own-room}]"
+    redaction.suspect_arguments(["--sett", setting])
+    assert redaction.redact(setting) == "notify=[{url: https://chat.example/***}]"
+
+
 def test_nodes_in_the_webhooks_domain_keep_their_names():
     parse_profile(SITE | {"notify": [{"url": "https://chat.hpc.site.example/hooks/ab3de6gh9jk2mn5p"}]}, source="test")
     assert redaction.redact("gpu-1.hpc.site.example ab3de6gh9jk2mn5p") == "gpu-1.hpc.site.example ***"

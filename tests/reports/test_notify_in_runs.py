@@ -56,7 +56,7 @@ def test_a_run_whose_pytest_dies_is_posted(own_check, webhook, monkeypatch):
     assert "note: notify[0]: the message was sent." in done.stdout
 
 
-@pytest.mark.lab
+@pytest.mark.lab("slurm")
 def test_four_nights_on_the_lab_send_one_message_after_the_first(lab, tmp_path, webhook):
     lab("slurm")
     hook = f"notify=[{{url: '{webhook.url}', when: change}}]"
