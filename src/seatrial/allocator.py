@@ -124,7 +124,7 @@ class Allocator:
         if need.least > self.budget:
             raise Blocked(f"needs {need}, and gpu_budget is {self.budget}", hint="Raise gpu_budget in the profile.")
         patience = self._timeouts.gpu if patience is None else patience
-        claim = Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone)
+        claim = Claim(secrets.token_hex(6), evidence.current().id, pool.gpu_pool, need.alone, named=bool(need.node))
         claim.thread = 0 if to_the_end else threading.get_ident()
         started = time.time()
         silent_since: float | None = None
@@ -206,7 +206,7 @@ class Allocator:
                     books.change(claim, again=True)
                     stalled = {other.check for other in earlier if other.again} - {claim.check}
                     self._refuse_deadlock(claim, need, free, own, [c for c in held if c.check in stalled], forfeited)
-                elif any(other.in_line for other in earlier):
+                elif any(other.in_line and not _of_one_sweep(claim, other) for other in earlier):
                     return "earlier checks of this run go first"
                 if not _excluded(claim, [other for other in held if other not in forfeited and other not in own]):
                     books.change(claim, nodes=self._place(need, claim.pool, free, held))
@@ -282,6 +282,11 @@ def _own(claim: Claim, held: list[Claim]) -> list[Claim]:
     """What the claim's check holds and cannot release meanwhile. The other threads of a sweep can release theirs."""
     at_work = {thread.ident for thread in threading.enumerate()} - set(waiting.held_up())
     return [other for other in held if other.check == claim.check and other.thread not in at_work]
+
+
+def _of_one_sweep(claim: Claim, other: Claim) -> bool:
+    """A sweep shares out its budget by itself. In single file, each of its threads would wait for the one before."""
+    return claim.named and other.named and claim.check == other.check
 
 
 def _excluded(claim: Claim, held: list[Claim]) -> bool:

@@ -22,6 +22,7 @@ class Claim:
     in_line: bool = True  # False while others' work is in its way: it then holds nobody up
     thread: int = 0  # that will release it; 0 if it is held until the check ends
     again: bool = False  # it is asked for by one who holds GPUs, and keeps them while waiting
+    named: bool = False  # it is for one named node
 
 
 class Books:
