@@ -58,6 +58,7 @@ CASES = (
     Limits("100 jobs in the queue", jobs=100),
     Limits("20 commands a second", rate=20),
     Limits("200 jobs at once, for a script without GPUs", with_gpus=False),
+    Limits("100 jobs in the queue, for a script without GPUs", jobs=100, with_gpus=False),
 )
 
 

@@ -144,6 +144,9 @@ class Launcher(ABC):
     per_call = 1
     """How many of a sweep's requests `finish_each` is given at once."""
 
+    overlap = 1
+    """Into how many calls a sweep splits those, so that some run while others are submitted or wait for a slow node."""
+
     def __init__(self, system: _System) -> None:
         self.name, self.gpu_pool = system.name, system.gpu_pool
         self._pool, self._run = system, system.run

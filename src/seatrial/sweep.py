@@ -263,9 +263,10 @@ class WorkloadSweep(Sweep[RankResult]):
         if self._exactly:
             super()._visit_all(usable)
             return
-        chosen, size = self._choose(usable, {}), self._launcher.per_call
+        chosen, overlap = self._choose(usable, {}), self._launcher.overlap
+        size = max(1, self._launcher.per_call // overlap)
         groups = [chosen[at : at + size] for at in range(0, len(chosen), size)]
-        waiting.side_by_side(self._visit_together, groups, at_once=self._settings.at_once // size)
+        waiting.side_by_side(self._visit_together, groups, at_once=max(overlap, self._settings.at_once // size))
         if self._lost:
             raise self._lost
 

@@ -18,6 +18,7 @@ class BatchLauncher(Launcher):
     """The launcher of both schedulers. Given a check's `jobs`, it shares their work folder."""
 
     per_call = 200  # of our jobs in the queue at once, which sites limit
+    overlap = 8
 
     def __init__(self, system: Connection, jobs: Jobs | None = None) -> None:
         super().__init__(system)
