@@ -82,7 +82,7 @@ def render(past: Past, fingerprint: str = "") -> str:
     }
     found = changes.find(past)
     script = _read("filter.js")
-    return environment.get_template("page.html").render(
+    pieces = environment.get_template("page.html").stream(
         style=Markup(_read("style.css") + _read("history.css") + _read("print.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -102,6 +102,8 @@ def render(past: Past, fingerprint: str = "") -> str:
         history=by_run.pictures(past),
         pictured=timeline.most_telling(past.run),
     )
+    pieces.enable_buffering(1000)  # a large site's page has a million of them
+    return "".join(pieces)
 
 
 def _read(name: str) -> str:

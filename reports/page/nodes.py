@@ -13,6 +13,7 @@ from seatrial.reports import fleet
 from seatrial.reports.past import Past
 
 ROOMY = 60  # up to so many nodes, each has a tile with its name and its cards
+VAST = 1000  # beyond so many, a node whose cards all passed is one row of the inventory
 _MOST_FAMILIES = 80
 _STANDINGS = ("passed", "failed", "unproven", "waived")
 
@@ -48,6 +49,13 @@ class Map:
     @property
     def dense(self) -> bool:
         return len(self.nodes) > ROOMY
+
+    def in_columns(self, node: NodeRecord) -> list[str]:
+        """The inventory's cells for all its cards at once, or none. A browser is slow to build a row for each."""
+        if len(self.nodes) <= VAST or any(gpu.standing != "passed" for gpu in node.gpus):
+            return []
+        cards = ((gpu.model, gpu.serial, gpu.id, gpu.standing) for gpu in node.gpus)
+        return ["\n".join(text.replace("\n", " ") for text in column) for column in zip(*cards, strict=True)]
 
 
 def maps(past: Past) -> list[Map]:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from seatrial import evidence, reading
@@ -46,6 +46,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._known: tuple[bytes, dict[Thing, tuple[str, str]]] = (b"", {})  # whole lines, and what they say
 
     def record(self, thing: Thing, *, shared: bool = False) -> Thing:
         """Note `thing` for removal when the current check ends or, if `shared`, when the run ends.
@@ -86,7 +87,7 @@ class Ledger:
 
     def unreadable(self) -> list[int]:
         """The numbers of the lines that are damaged, or from a newer seatrial. The other methods leave them out."""
-        return [number for number, entry in self._entries() if entry is None]
+        return [number for number, entry in _entries(self._content()) if entry is None]
 
     def next_serial(self) -> int:
         """A number that no other call in the run gets, in any process: the length of a file that each call extends."""
@@ -95,26 +96,40 @@ class Ledger:
     def _append(self, event: str, things: Iterable[Thing], check: str = "") -> None:
         # Each entry starts a line, so that one cut short by a kill cannot spoil the next.
         lines = "".join(
-            "\n" + json.dumps({"schema": SCHEMA, "event": event, "check": check, "thing": asdict(thing)})
+            "\n" + json.dumps({"schema": SCHEMA, "event": event, "check": check, "thing": vars(thing)})
             for thing in things
         )
         if lines:
             _write_at_end(self._path, lines.encode())
 
     def _latest(self) -> list[tuple[Thing, tuple[str, str]]]:
-        return list(reversed(dict(entry for _, entry in self._entries() if entry).items()))
+        """Each check asks, and a sweep leaves two lines for each node, so no line is parsed twice."""
+        content, (read, latest) = self._content(), self._known
+        if not content.startswith(read):
+            read, latest = b"", {}
+        whole = content[: content.rfind(b"\n") + 1]  # the last line may still be growing
+        latest = latest | _events(whole[len(read) :])
+        self._known = whole, latest
+        return list(reversed((latest | _events(content[len(whole) :])).items()))
 
-    def _entries(self) -> Iterator[tuple[int, tuple[Thing, tuple[str, str]] | None]]:
-        content = reading.read_bytes(self._path, limit=LARGEST_FILE, what="ledger") if self._path.exists() else b""
-        for number, line in enumerate(map(bytes.strip, io.BytesIO(content)), 1):
-            try:
-                if line:
-                    yield number, _entry(json.loads(line)) if len(line) <= LONGEST_LINE else None
-            except RecursionError:
+    def _content(self) -> bytes:
+        return reading.read_bytes(self._path, limit=LARGEST_FILE, what="ledger") if self._path.exists() else b""
+
+
+def _events(content: bytes) -> dict[Thing, tuple[str, str]]:
+    return dict(entry for _, entry in _entries(content) if entry)
+
+
+def _entries(content: bytes) -> Iterator[tuple[int, tuple[Thing, tuple[str, str]] | None]]:
+    for number, line in enumerate(map(bytes.strip, io.BytesIO(content)), 1):
+        try:
+            if line:
+                yield number, _entry(json.loads(line)) if len(line) <= LONGEST_LINE else None
+        except RecursionError:
+            yield number, None
+        except ValueError:
+            if not _START.startswith(line[: len(_START)]):  # else a kill cut it short, before its thing was made
                 yield number, None
-            except ValueError:
-                if not _START.startswith(line[: len(_START)]):  # else a kill cut it short, before its thing was made
-                    yield number, None
 
 
 def _entry(data: object) -> tuple[Thing, tuple[str, str]] | None:

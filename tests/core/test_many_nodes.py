@@ -12,6 +12,7 @@ from seatrial import allocator, evidence, redaction, scripts, text, verdict
 from seatrial.allocator import Need
 from seatrial.claims import Books, Claim
 from seatrial.errors import Busy
+from seatrial.ledger import Ledger, Thing
 from seatrial.profile.gpus import NodeGroup
 from seatrial.records import SCHEMA, CheckRecord, GpuResult, NodeResult, RunRecord, Selection
 
@@ -69,6 +70,26 @@ def test_a_line_that_a_kill_cut_short_spoils_no_other_claim(tmp_path):
         other.change(other.claims["a"], nodes={"n": 2})
     with one.open():
         assert {ticket: claim.nodes for ticket, claim in one.claims.items()} == {"a": {"n": 2}}
+
+
+def test_a_ledger_is_read_on_from_where_it_was_and_afresh_if_it_was_replaced(tmp_path):
+    reader, writer = (Ledger(tmp_path / "ledger") for _ in "12")
+    a, b, c = (Thing("toy", "job", name) for name in "abc")
+    for change, pending in (
+        (lambda: (writer.record(a), writer.record(b)), [b, a]),
+        (lambda: writer.strike([a]), [b]),
+        ((tmp_path / "ledger").unlink, []),
+        (lambda: writer.record(c), [c]),
+    ):
+        change()
+        assert reader.pending() == pending
+
+
+def test_the_threads_of_a_sweep_do_not_wait_for_each_other(make_run):
+    gpus, pool = make_run({"queue": {"url": "http://toy.invalid"}}).gpus, SlowPool()
+    with gpus._books.open() as books:
+        books.add(Claim("earlier", evidence.current().id, "one", False, named=True))
+    assert gpus.reserve(pool, Need(1, node="a")).nodes == {"a": 1}
 
 
 def test_books_that_another_process_keeps_locked_are_not_awaited_for_ever(tmp_path):

@@ -109,6 +109,14 @@ def test_the_page_grows_no_faster_than_the_fleet(make):
     assert large < min(10 * small, 1_000_000)
 
 
+def test_a_vast_inventory_has_one_row_for_a_sound_node_and_still_lists_every_card(make, monkeypatch):
+    monkeypatch.setattr(report_page.nodes, "VAST", 1)
+    inventory = report_page.render(Past(make.run(make.sweep(2, failed=[1])))).partition('id="inventory"')[2]
+    sound, faulty = (rows.partition("</tbody>")[0] for rows in inventory.split("<tbody")[1:])
+    assert [sound.count("<tr"), faulty.count("<tr")] == [1, 9]
+    assert '<td class="lines">' + "\n".join(f"0.{card}" for card in range(8)) + "<td" in sound
+
+
 def test_a_crowded_timeline_keeps_the_lanes_that_went_wrong(make):
     moments = [
         Moment(5.0, f"job {n}", "FAILED" if n == 99 else "DONE", "bad" if n == 99 else "done") for n in range(100)
