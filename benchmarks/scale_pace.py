@@ -171,8 +171,8 @@ def sweep(limits: Limits) -> tuple[float, int]:
 
 
 def measure(rounds: int) -> Iterator[Row]:
-    """Once each, whatever `rounds` says, and side by side: they mostly wait."""
-    with ProcessPoolExecutor(len(CASES)) as pool:
+    """Once each, whatever `rounds` says, and three side by side: they mostly wait."""
+    with ProcessPoolExecutor(3) as pool:
         for limits, (seconds, commands) in zip(CASES, pool.map(sweep, CASES), strict=True):
             work, times = f"{NODES:,} idle nodes, {WORK} s each; limit: {limits.words}", seconds / limits.bound
             measured = (
