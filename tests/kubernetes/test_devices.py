@@ -131,6 +131,12 @@ def test_a_node_has_the_cards_that_it_publishes_or_is_labelled_with(devices, cou
     assert (found.gpus, found.withheld, found.shared, found.cause) == (gpus, withheld, shared, cause)
 
 
+def test_a_node_without_labels_is_of_the_same_kind_as_one_with_them():
+    offer = published(card(0)).offer(NVIDIA, None)
+    nodes = (node(), node({"nvidia.com/gpu.product": "NVIDIA-H100"}))
+    assert {describe(read_node(each, SECTION, dra=offer)).kind for each in nodes} == {"NVIDIA-H100"}
+
+
 def test_a_pod_that_asks_for_the_extended_resource_counts_once_by_its_claim():
     known = read_node(node(), SECTION, dra=published(card(0), card(1)).offer(NVIDIA, None))
     pod = {"metadata": {}, "spec": {"nodeName": "a", "containers": [{"resources": {"limits": {GPU: "1"}}}]}}

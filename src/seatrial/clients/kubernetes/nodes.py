@@ -156,7 +156,7 @@ def describe(node: GpuNode) -> Node:
     known = Node(node.name, gpus, 0, node.obstacle, product, broken=not node.ready, cause=node.cause, group=node.group)
     known = replace(known, comes_and_goes=node.comes_and_goes)
     if node.dra and node.by_claim:
-        known = replace(known, kind=product or node.dra.model or "DRA")
+        known = replace(known, kind=product or node.dra.model.replace(" ", "-") or "DRA")  # as the label spells it
         if node.dra.sliced and node.offered:
             return replace(known, gpus=node.dra.cards, shared=True)
         gpus = node.dra.cards if node.dra.sliced else max(counted, node.dra.cards)
