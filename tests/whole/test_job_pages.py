@@ -28,7 +28,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 ON_SLURM = ["check-a-cluster", "every-night", "return-a-node", "own-checks"]
 PAGES = [
     *(pytest.param(name, marks=pytest.mark.lab("slurm")) for name in ON_SLURM),
-    pytest.param("accept-nodes", marks=pytest.mark.lab),  # it breaks a GPU, which every part of the lab sees
+    # It breaks a GPU, which every part of the lab sees, so no other test can use the lab meanwhile.
+    pytest.param("accept-nodes", marks=[pytest.mark.lab, pytest.mark.long]),
 ]
 PARTS = re.compile(
     r"^```console\n(?P<session>.*?)^```$"
