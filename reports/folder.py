@@ -148,7 +148,7 @@ def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) 
     writers: dict[str, Callable[[Path], object]] = {
         verdict.FILE_NAME: lambda _: verdict.save(run, folder),
         "junit.xml": lambda path: write_atomically(path, junit.render(run)),
-        "report.html": lambda path: write_atomically(path, page.render(past, _fingerprint(folder))),
+        "report.html": lambda path: write_atomically(path, map(str.encode, page.in_pieces(past, _fingerprint(folder)))),
         ALLURE_RESULTS: lambda path: allure_results.write(past, path),
         "summary.md": lambda path: write_atomically(path, markdown.render(past)),
         "metrics.prom": lambda path: write_atomically(path, prometheus.render(past)),

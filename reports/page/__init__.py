@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import resources, util
 from pathlib import Path
@@ -71,6 +72,11 @@ def _environment() -> jinja2.Environment:
 
 def render(past: Past, fingerprint: str = "") -> str:
     """`fingerprint` is the SHA-256 of `verdict.json`, which ties a signed copy to its record."""
+    return "".join(in_pieces(past, fingerprint))
+
+
+def in_pieces(past: Past, fingerprint: str = "") -> Iterator[str]:
+    """The same page, for writing without ever holding it whole."""
     environment = _environment()
     environment.globals |= {"wording": wording, "verdict": verdict, "timeline": timeline, "node_wording": node_wording}
     environment.globals |= {
@@ -103,7 +109,7 @@ def render(past: Past, fingerprint: str = "") -> str:
         pictured=timeline.most_telling(past.run),
     )
     pieces.enable_buffering(1000)  # a large site's page has a million of them
-    return "".join(pieces)
+    return pieces
 
 
 def _read(name: str) -> str:

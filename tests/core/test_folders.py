@@ -134,7 +134,7 @@ def test_no_report_says_accepted_when_the_disk_fills_up_half_way(project):
         "def fill(*_):\n"
         "    resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))\n"
         "    return 'page'\n"
-        "page.render = fill"
+        "page.in_pieces = fill"
     )
     assert project.run("-s") == 3, project.output
     assert [file for file, content in files(project.reports).items() if content] == []

@@ -29,10 +29,11 @@ from seatrial.text import listing, printable
 T = TypeVar("T")
 
 GRACE = 10  # seconds for a script to report that one of its commands ran out of time
+_IN_A_PACK = 250  # visits; to pickle thousands at once takes as much memory again
 NO_GPU = "the scheduler offers no GPU on it"
 
 
-@dataclass
+@dataclass(slots=True)
 class Gpu:
     """What is kept of a card. To be small enough for thousands, like cards share `health` and `settings`."""
 
@@ -151,8 +152,16 @@ class Census:
         """Taken by whichever check of the run asks first. Each caller gets a copy of its own."""
         key = f"gpu-census-{self._route.name}"
         file = self._run.folder.path / f"{key}.pickle"  # unlike JSON, it stores once what many cards share
-        self._run.once(key, lambda: write_atomically(file, pickle.dumps(self._take(nodes))))
-        return cast("list[Visit]", pickle.loads(file.read_bytes()))
+
+        def store() -> int:
+            visits = self._take(nodes)
+            starts = range(0, len(visits), _IN_A_PACK)
+            write_atomically(file, (pickle.dumps(visits[at : at + _IN_A_PACK]) for at in starts))
+            return len(starts)
+
+        packs = self._run.once(key, store)
+        with file.open("rb") as stored:
+            return [visit for _ in range(packs) for visit in pickle.load(stored)]
 
     def _take(self, nodes: list[Node]) -> list[Visit]:
         sweep = Sweep(self._run, self._route, self._visit, patient=self._reader is None)
@@ -257,7 +266,14 @@ class Census:
 
     def _gpu_of(self, card: Card, limits: Limits) -> Gpu:
         health, settings = self._shared(judge(card, limits)), self._shared(card.settings)
-        known = (card.uuid or card.bus, sys.intern(card.model), card.memory_mib, card.is_split, health, card.serial)
+        known = (
+            sys.intern(card.uuid or card.bus),
+            sys.intern(card.model),
+            card.memory_mib,
+            card.is_split,
+            health,
+            card.serial,
+        )
         replays, used = int(card.number("pci/replay_counter") or 0), int(card.number("fb_memory_usage/used") or 0)
         return Gpu(*known, settings, sys.intern(card.bus), card.width, narrow_width(card, limits), replays, used)
 

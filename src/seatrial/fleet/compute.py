@@ -1,6 +1,7 @@
 """Reads what the CUDA probe printed."""
 
 import json
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,7 +57,8 @@ def read_probe(output: Part, *, given: int, expected: int, limit: float) -> Comp
 
 
 def _card(event: dict[str, Any], problem: str) -> GpuResult:
-    return GpuResult(event["uuid"] or f"device {event['device']}", "failed" if problem else "passed", detail=problem)
+    name = sys.intern(str(event["uuid"] or f"device {event['device']}"))  # a visit holds each UUID three times
+    return GpuResult(name, "failed" if problem else "passed", detail=problem)
 
 
 def _event(line: str) -> dict[str, Any] | None:

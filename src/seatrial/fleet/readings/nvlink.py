@@ -1,6 +1,7 @@
 """NVLink, as `nvidia-smi nvlink -s`, `nvlink -e` and `topo -m` show it."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -70,5 +71,5 @@ def _by_card(text: str) -> dict[str, str]:
     cards = {}
     for piece in f"\n{text}".split("\nGPU ")[1:]:
         if title := _CARD.match(piece := f"GPU {piece}"):
-            cards[title[1]] = piece[title.end() :]
+            cards[sys.intern(title[1])] = piece[title.end() :]
     return cards
