@@ -143,23 +143,23 @@ def _texts_in(record: object) -> set[str]:
     columns: list[list[Any]] = [[record]]
     while columns:
         column = columns.pop()
-        kinds = set(map(type, column))
+        kinds: set[Any] = set(map(type, column))
         for kind in kinds:
-            alike = column if len(kinds) == 1 else [value for value in column if type(value) is kind]
+            alike: list[Any] = column if len(kinds) == 1 else [value for value in column if type(value) is kind]
             if issubclass(kind, str):
                 texts.update(alike)
             elif kind in (list, tuple):
                 columns.append(list(chain.from_iterable(alike)))
             elif issubclass(kind, dict):
-                columns += [list(chain.from_iterable(alike)), list(chain.from_iterable(map(kind.values, alike)))]
+                columns += [list(chain.from_iterable(alike)), list(chain.from_iterable(map(dict.values, alike)))]
             else:
-                columns += [list(map(attrgetter(name), alike)) for name in _free_fields(cast("Any", kind))]
+                columns += [list(map(attrgetter(name), alike)) for name in _free_fields(kind)]
     return texts
 
 
 def _masked(texts: Sequence[str]) -> dict[str, str]:
     """Those that hold a secret, each with its masked form. A secret in a text shows also in many texts as lines."""
-    found = {}
+    found: dict[str, str] = {}
     for at in range(0, len(texts), _AT_ONCE):
         some = texts[at : at + _AT_ONCE]
         if redact(lines := "\n".join(some)) != lines:

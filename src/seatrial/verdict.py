@@ -96,8 +96,9 @@ def _lines(record: RunRecord | CheckRecord, newline: bytes) -> Iterator[bytes]:
 
 
 def _one_line(value: Any) -> bytes:
+    kind: Any = type(value) if is_dataclass(value) else Any
     try:
-        return _adapter(type(value) if is_dataclass(value) else Any).dump_json(value, warnings=False)
+        return _adapter(kind).dump_json(value, warnings=False)
     except PydanticSerializationError:  # a lone surrogate, which only the slow way can spell
         return as_json(json.loads(json.dumps(value, default=asdict)), ensure_ascii=False).encode(
             errors="backslashreplace"
