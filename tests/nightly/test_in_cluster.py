@@ -39,6 +39,7 @@ def resource_of(item):
     return Resource(item["kind"], f"{item['kind'].lower()}s", group, version)
 
 
+@pytest.mark.lab("kai")
 def test_the_cronjob_is_admitted_and_its_identity_does_the_work(lab, make_run, operator, monkeypatch, tmp_path):
     site = {key: lab("kai")[key] for key in ("kubernetes", "kai")}
     name = f"night-{naming.new_run_id()}"

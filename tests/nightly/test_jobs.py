@@ -7,13 +7,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
+import zipfile
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
-from seatrial import verdict
+from seatrial import shipped, verdict
 from seatrial.profile import load_profile
 
 KINDS = ["systemd", "cron", "kubernetes", "github", "gitlab"]
@@ -282,6 +284,14 @@ def test_a_cronjob_in_another_cluster_gets_no_rights_there(operator):
     assert operator.write("kubernetes", "--other-cluster") == 0
     assert [item["kind"] for item in objects_of()] == ["Namespace", "ConfigMap", "PersistentVolumeClaim", "CronJob"]
     assert "--from-file=kubernetes-kubeconfig=" in operator.said
+
+
+def test_a_jobs_wheel_needs_what_the_checkout_needs_now(operator):
+    assert operator.write("gitlab") == 0
+    with zipfile.ZipFile(*Path("nightly/staging").glob("*.whl")) as wheel:
+        (text,) = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("/METADATA"))
+    needed = tomllib.loads(shipped.text("pyproject.toml"))["project"]["dependencies"]
+    assert re.findall(r"(?m)^Requires-Dist: ([^;\n]*)$", text) == needed
 
 
 def test_show_names_what_it_has(operator):

@@ -6,6 +6,8 @@ It gets a wheel of the seatrial that is installed here, so it runs this very rel
 import base64
 import hashlib
 import io
+import re
+import tomllib
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -30,7 +32,7 @@ def content() -> bytes:
             if file.is_file() and "__pycache__" not in path.parts and not path.is_relative_to("reports/out"):
                 files[f"seatrial/{path.as_posix()}"] = file.read_bytes()
     texts = {
-        "METADATA": installed.read_text("METADATA") or installed.read_text("PKG-INFO"),
+        "METADATA": _metadata(installed),
         "entry_points.txt": installed.read_text("entry_points.txt"),
         "WHEEL": "Wheel-Version: 1.0\nGenerator: seatrial\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
@@ -60,6 +62,16 @@ def others(job: Job) -> tuple[list[str], list[str]]:
         added = [point.name for point in registry.entry_points() if job.profile.declares(point.name)]
         warnings += [f"another package adds the system {name}. Give that package with --install." for name in added]
     return packages, warnings
+
+
+def _metadata(installed: metadata.Distribution) -> str:
+    """What pip noted of a checkout is as old as its installation, so there the dependencies are read anew."""
+    text = installed.read_text("METADATA") or installed.read_text("PKG-INFO") or ""
+    if not (shipped.ROOT / "pyproject.toml").exists():
+        return text
+    needed = tomllib.loads(shipped.text("pyproject.toml"))["project"]["dependencies"]
+    first, rest = re.sub(r"(?m)^Requires-Dist: [^;\n]*\n", "", text).split("\n", 1)
+    return "\n".join([first, *(f"Requires-Dist: {each}" for each in needed), rest])
 
 
 def _digest(data: bytes) -> str:
