@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from seatrial import evidence, waiting
 from seatrial.allocator import Need
-from seatrial.clients.kai import domains
+from seatrial.clients.kai import domains, dra
 from seatrial.clients.kai.capacity import BUSY_HINT
 from seatrial.clients.kai.client import Kai
 from seatrial.clients.kai.context import Shared
@@ -155,6 +155,7 @@ class Topologies:
         return {node: count for node, count in self._kai.cluster.census().free.items() if node in self._sizes}
 
     def _in_use(self) -> list[Topology]:
+        dra.keep_off(Need(1), self._kai.cluster)
         if not (used := [topology for topology in self.all if topology.nodes]):
             raise NotApplicable(f"no GPU node has the labels of {listing(map(str, self.all))}")
         self._kai.capacity.require_safe_to("keep a gang to one domain")
