@@ -156,6 +156,11 @@ class SharedQuery(Generic[T]):
         self._threads: set[int] = set()
         self._asked = -math.inf
 
+    @property
+    def is_crowded(self) -> bool:
+        """So many threads ask that the gap alone sets the rate of commands."""
+        return GAP_PER_THREAD * (len(self._threads) - 1) >= LONGEST_GAP
+
     def ask(self, jobs: Sequence[Job] = ()) -> T:
         with self._joining:
             self._threads.add(threading.get_ident())

@@ -3,11 +3,12 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from seatrial import waiting
 from seatrial.clients.batch import scripts
+from seatrial.clients.batch.calls import SharedQuery
 from seatrial.clients.batch.connection import Connection
 from seatrial.clients.batch.model import UNLISTED, Job, Outcome, OwnLimit, Status, Unscheduled
 from seatrial.clients.batch.turns import Turns
@@ -24,6 +25,7 @@ class NotShared(DidNotStart):
 class _Owner(Protocol):
     system: Connection
     turns: Turns
+    statuses: SharedQuery[Mapping[str, Status]]
 
     @property
     def patience(self) -> float: ...
@@ -70,7 +72,9 @@ class Finishing:
         return [self._settled[job] for job in self._jobs]
 
     def _pause(self, seconds: float) -> None:
-        """The scheduler has been resting while the output was read."""
+        """The scheduler has been resting while the output was read. In a crowd, more looks cost no more commands."""
+        if self._owner.statuses.is_crowded:
+            seconds /= 4
         waiting.sleep(max(0, self._listed + seconds - time.monotonic()))
 
     def _left(self) -> list[Job]:

@@ -59,7 +59,7 @@ class Jobs:
         self._numbers = itertools.count(1)
         self._all: list[Job] = []
         self._kept: dict[str, Job] = {}  # those that are not discarded, by name
-        self._statuses = SharedQuery(lambda jobs: system.scheduler.statuses(jobs), system.pace)
+        self.statuses = SharedQuery(lambda jobs: system.scheduler.statuses(jobs), system.pace)
         self.turns = Turns(system, self._unfinished)
 
     @property
@@ -242,7 +242,7 @@ class Jobs:
 
     def look(self, jobs: Sequence[Job]) -> list[Status]:
         """Ask once how `jobs` are, and note it in each one's `status`. May raise `Transient`."""
-        listed = self._statuses.ask(jobs) if jobs else {}
+        listed = self.statuses.ask(jobs) if jobs else {}
         if listed:
             self.system.outages.over()
         drawn = self._all[:MOST_LANES]
