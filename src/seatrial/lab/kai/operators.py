@@ -25,8 +25,8 @@ def work(view: View) -> Iterator[Awaitable[object]]:
 
 def _watched_by(view: View, controller: str) -> Callable[[Object], bool]:
     deployment = view.deployments.get(f"{names.CONTROLLER_NAMESPACE}/{controller}")
-    args = dig(deployment, "spec", "template", "spec", "containers")[0].get("args")
-    return lambda owner: not args or args == [f"--watch-namespace={namespace_of(owner)}"]
+    env = dig(deployment, "spec", "template", "spec", "containers")[0].get("env")
+    return lambda owner: not env or {"name": "WATCH_NAMESPACE", "value": namespace_of(owner)} in env
 
 
 async def _make_missing(view: View, owner: Object, children: Iterator[Object], reason: str) -> None:

@@ -246,7 +246,7 @@ def _all_passed(run: RunRecord, _: Mapping[str, Any]) -> str:
 
 def _confine_kuberay(part: Kai) -> None:
     operator = deployment(name := names.CONTROLLERS["RayCluster"], names.CONTROLLER_NAMESPACE)
-    operator["spec"]["template"]["spec"]["containers"][0]["args"] = ["--watch-namespace=default"]
+    operator["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "WATCH_NAMESPACE", "value": "default"}]
     part.undo.callback(part.restore)
     part.admin.put(operator)
     part.wait_until(name, lambda: part.is_ready(name))
@@ -307,6 +307,7 @@ SETUPS = [
         "renamed",
         "KAI has other namespaces, scheduler name and queue label, and serves only labelled namespaces",
         lambda part: _install(part, _RENAMED),
+        profile=_with(workloads=[]),  # the lab's manifests name the stock scheduler
         checks=_PODS,
     ),
     _setup(
