@@ -161,7 +161,7 @@ def test_secrets_reach_no_output(project):
         def test_breaks(profile): raise ValueError(profile.queue.read_token())
     """)
     assert project.run("-n1", "--tb=long", "--showlocals", "-rA", "--junitxml=seatrial-reports/pytest.xml") == 1
-    texts = [project.output, *(file.read_text() for file in project.reports.rglob("*") if file.is_file())]
+    texts = [project.output, *(f.read_text(errors="replace") for f in project.reports.rglob("*") if f.is_file())]
     assert not [text for text in texts if "planted" in text or base64.b64encode(secret.encode()).decode() in text]
     assert "***" in project.records["breaks"]["reason"]
 

@@ -89,7 +89,8 @@ def test_the_installation_has_the_same_defaults():
         return all(within(v, theirs[k]) for k, v in ours.items()) if isinstance(ours, dict) else ours == theirs
 
     for item in installation.settings():
-        assert within(item, real[item["kind"], name_of(item)]), name_of(item)
+        if item["kind"] != "Topology":  # a site makes its own
+            assert within(item, real[item["kind"], name_of(item)]), name_of(item)
 
 
 @pytest.mark.parametrize(

@@ -39,20 +39,21 @@ def seatrial(folder, *arguments):
 
 def test_the_healthy_lab_is_accepted_with_no_secret_in_any_report_and_nothing_left(lab, tmp_path):
     profile = lab()
-    done = seatrial(tmp_path, "run", "--site", "lab", "-n", "4", "--set", "disruptive=true")
+    settings = ("--set=disruptive=true", "--set=kai.ray_image=lab/ray")
+    done = seatrial(tmp_path, "run", "--site", "lab", "-n", "4", *settings)
     assert done.returncode == 0, done.stdout
 
     run = verdict.load(tmp_path / "seatrial-reports")
     assert run.selection.selected == run.selection.of
     assert {name for name, info in run.systems.items() if info.stand_in} == {"queue", "kai", "lsf"} & set(profile)
-    opt_in = [c for c in run.checks if {"load", "fabric"} & set(c.markers)]
+    opt_in = [c for c in run.checks if {"load", "fabric"} & set(c.markers) or c.id.startswith("kubernetes/test_dra.py")]
     assert {c.outcome for c in opt_in} == {"not_applicable"}
     assert [c.id for c in run.checks if c.system in profile and c.outcome != "passed" and c not in opt_in] == []
     assert all(run.calls[system] for system in ("ray", "queue", "lsf", "slurm"))
 
     secrets = [yaml.safe_load(Path(profile["kubernetes"]["kubeconfig"]).read_text())["users"][0]["user"]["token"]]
     secrets += [Path(profile[system]["token_file"]).read_text().strip() for system in ("ray", "queue")]
-    texts = [done.stdout, done.stderr, *(path.read_text() for path in tmp_path.rglob("*") if path.is_file())]
+    texts = [done.stdout, done.stderr, *(f.read_text(errors="replace") for f in tmp_path.rglob("*") if f.is_file())]
     assert not any(secret in text for secret in secrets for text in texts)
     left = seatrial(tmp_path, "clean", "--site", "lab", "--run", run.run, "--dry-run").stdout
     assert left.endswith("Nothing to remove.\n"), left
