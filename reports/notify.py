@@ -60,16 +60,16 @@ def announce(run: RunRecord, reports: Path, webhooks: Sequence[Webhook], *, call
 
     def deliver(place: int) -> str:
         try:
-            _post(webhooks[place], f"notify[{place}]", chat.body(past, due[place]), min(call, LONGEST_TRY))
+            _post(webhooks[place], f"notify.{place}", chat.body(past, due[place]), min(call, LONGEST_TRY))
         except Trouble as error:
             again = "The next run tries again." * kept
-            return printable(f"notify[{place}]: the message was not sent: {error.reason}. {error.hint} {again}".strip())
+            return printable(f"notify.{place}: the message was not sent: {error.reason}. {error.hint} {again}".strip())
         return ""
 
     problems = dict(zip(due, waiting.side_by_side(deliver, due), strict=True))
     sent = [place for place, problem in problems.items() if not problem]
     _write_unsent(file, {place: items for place, items in (unsent | due).items() if place not in sent})
-    return [f"notify[{place}]: the message was sent." for place in sent], list(filter(None, problems.values()))
+    return [f"notify.{place}: the message was sent." for place in sent], list(filter(None, problems.values()))
 
 
 def _read_unsent(file: Path) -> dict[int, list[Item]]:
@@ -120,11 +120,14 @@ def _try(webhook: Webhook, key: str, body: object, within: float) -> None:
     except Exception as error:
         cause = explain(error, "the webhook", f"{key}.url")
         raise type(cause)(_without_address(cause.reason, url), hint=cause.hint) from None
+    said = ""
+    with contextlib.suppress(Exception):
+        said = first(" ".join(_without_address(words.result(end - time.monotonic()), url).split()), 200)
     if not 200 <= response.status_code < 300:
-        said = ""
-        with contextlib.suppress(Exception):
-            said = first(" ".join(_without_address(words.result(end - time.monotonic()), url).split()), 200)
         raise _refusal(response, said, key)
+    if said.lower().startswith(("<!doctype html", "<html")):  # Slack's own "ok" has the type text/html
+        hint = f"Check {key}.url, and whether a proxy wants a sign-in."
+        raise Unreachable("the webhook answered with a web page", hint=hint)
 
 
 def _request(url: str, ca_file: Path | None, body: object, within: float) -> requests.Response:

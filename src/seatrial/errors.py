@@ -1,6 +1,6 @@
 """The ways a check can end other than by passing. Each message is written for an operator."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class Trouble(Exception):
@@ -24,6 +24,7 @@ class NodesFailed(Failed):
         raise NodesFailed("gpu-3 has no /data", nodes=["gpu-3"], hint="Check the mount.")
 
     Args:
+        nodes: their names, or a mapping from each name to what is wrong with that node.
         shortfall: what the check has left unproven besides. If all the nodes are waived, it is blocked for that.
     """
 
@@ -33,6 +34,11 @@ class NodesFailed(Failed):
         super().__init__(reason, hint=hint, node=node)
         self.nodes = list(dict.fromkeys(filter(None, [node, *([nodes] if isinstance(nodes, str) else nodes)])))
         self.shortfall = shortfall
+        self._reasons = dict(nodes) if isinstance(nodes, Mapping) else {}
+
+    def reason_for(self, node: str) -> str:
+        """What is wrong with one of the nodes."""
+        return own if isinstance(own := self._reasons.get(node), str) and own else self.reason
 
 
 class DidNotStart(Failed):

@@ -146,25 +146,16 @@ def test_nothing_is_written_over_unasked(operator):
 
 
 def test_cron_starts_the_night_with_its_variables(operator, monkeypatch):
-    monkeypatch.setattr(sys, "executable", str(operator.program("python", f'set -- "$@" "$HOOK" "$PWD"; {RECORD}')))
+    monkeypatch.setattr(sys, "executable", str(operator.program("python", f'set -- "$@" "$PWD"; {RECORD}')))
     assert operator.write("cron", "--at", "23:05", "--set", "name=50% 'x'") == 0
-    operator.put("config/seatrial/staging.env", "HOOK='a b'\n")
     *when, command = Path("nightly/staging/crontab").read_text().split(" ", 5)
     assert when == ["5", "23", "*", "*", "*"]
     assert not re.search(r"(?<!\\)%|\\\\", command)
     subprocess.run(command.replace("\\%", "%"), shell=True, cwd="/", check=True)
     here = Path.cwd()
-    options = [f"--report-dir={here}/seatrial-reports", "--set=name=50% 'x'"]
-    assert recorded() == [
-        "-m",
-        "seatrial",
-        "nightly",
-        "run",
-        f"{here}/profiles/staging.yaml",
-        *options,
-        "a b",
-        str(here),
-    ]
+    variables = f"--env-file={here}/config/seatrial/staging.env"
+    options = [variables, f"--report-dir={here}/seatrial-reports", "--set=name=50% 'x'"]
+    assert recorded() == ["-m", "seatrial", "nightly", "run", f"{here}/profiles/staging.yaml", *options, str(here)]
     operator.validate("shellcheck", "nightly/staging/run.sh")
 
 
@@ -231,6 +222,8 @@ def test_gitlab_gets_a_whole_profile(operator, runner, tmp_path):
     operator.put(tmp_path / "file", "given to the job")
     runner()
     job = yaml.safe_load(Path("nightly/staging/gitlab-ci.yml").read_text())["seatrial-staging"]
+    assert job["rules"] == [{"if": '$SEATRIAL_JOB == "staging"'}]
+    assert "the variable SEATRIAL_JOB=staging" in operator.said
     _, install, *lines = job["before_script"]
     assert Path(install.split()[-1]).is_file()
     script = ["bash", "-ec", "\n".join(lines + job["script"])]

@@ -115,3 +115,10 @@ def test_it_is_no_success_if_all_those_checks_are_gone(last, workers):
     status, said = seatrial("--lf", "-n", workers)
     assert status == 4, said
     assert "no longer exist: ours/test_gone.py::test_a" in said
+
+
+def test_a_later_nightly_run_is_pointed_at(operator, last):
+    last({"a": "passed"})
+    operator.put("seatrial-reports/here/verdict.json", "{}")
+    assert operator.seatrial("run", "--site", "here.yaml", "--lf") == 0
+    assert "add --report-dir" in operator.said

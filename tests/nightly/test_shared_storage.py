@@ -51,7 +51,8 @@ def test_sound_storage_passes_with_its_speed(check, record):
 def test_each_fault_names_the_node_and_the_cause(check, settings, said):
     with pytest.raises(NodesFailed, match=said) as failure:
         check(**settings)
-    assert len(failure.value.nodes) == 1
+    [node] = failure.value.nodes
+    assert f"{node}: {failure.value.reason_for(node)}" == failure.value.reason
 
 
 def test_a_write_that_no_signal_ends_is_not_waited_for(check, operator):

@@ -174,7 +174,7 @@ def test_news_that_was_not_delivered_goes_with_the_next_run_and_only_where_it_is
     post(night("passed", 0), *hooks)
     webhook.answer = lambda path: (503, {}, "") if path.endswith("b") else (200, {}, "ok")
     (problem,) = post(night("failed", 1), *hooks)
-    assert problem.startswith("notify[1]: the message was not sent: the webhook answered HTTP 503")
+    assert problem.startswith("notify.1: the message was not sent: the webhook answered HTTP 503")
     webhook.answer, webhook.posts = lambda path: (200, {}, "ok"), []
     assert post(night("failed", 2), *hooks) == post(night("failed", 3), *hooks) == []
     ((path, body),) = webhook.posts
@@ -184,7 +184,7 @@ def test_news_that_was_not_delivered_goes_with_the_next_run_and_only_where_it_is
 
 @pytest.mark.parametrize(
     ("code", "tries", "words"),
-    [(429, 3, "HTTP 429: no POST ***"), (500, 3, "HTTP 500"), (404, 1, "notify[0].url"), (307, 1, "redirects")],
+    [(429, 3, "HTTP 429: no POST ***"), (500, 3, "HTTP 500"), (404, 1, "notify.0.url"), (307, 1, "redirects")],
 )
 def test_a_refusal_is_reported_without_the_address(night, post, webhook, code, tries, words):
     headers = {"Location": f"{webhook.url}/elsewhere", "Retry-After": "0"}
@@ -193,6 +193,12 @@ def test_a_refusal_is_reported_without_the_address(night, post, webhook, code, t
     assert words in problem
     assert not any(part in problem for part in ("127.0.0.1", webhook.key, "elsewhere"))
     assert len(webhook.posts) == tries
+
+
+def test_a_sign_in_page_is_no_delivery(night, post, webhook):
+    webhook.answer = lambda path: (200, {}, "\n<!DOCTYPE html><title>Sign in</title>")
+    (problem,) = post(night("failed", 0))
+    assert "answered with a web page" in problem
 
 
 def test_a_second_try_may_succeed(night, post, webhook):

@@ -11,6 +11,7 @@ from pathlib import Path
 from seatrial import verdict
 from seatrial.errors import BadInput, Blocked
 from seatrial.fixtures import starting, suites
+from seatrial.nightly.running import folder_name
 from seatrial.profile import find_profile
 from seatrial.profile.written import Written
 from seatrial.records import RunRecord
@@ -30,6 +31,8 @@ def arguments(args: argparse.Namespace, site: str) -> list[str]:
     except BadInput:
         report_folder.forget(folder)
         raise
+    if nightly := _newer_night(folder, site):
+        print(printable(f"note: the nightly job ran later. For its run, add --report-dir {nightly}"), file=sys.stderr)
     last = _last_run(folder, written.name if written else LAB)
     about = printable(f"run {last.run} on {last.site} ({verdict.headline(last)})")
     if not (wanted := to_run_again(last)):
@@ -77,6 +80,13 @@ def _last_run(folder: Path, site: str) -> RunRecord:
         hint = "Give each site its own --report-dir, or run without --lf."
         raise BadInput(f"--lf: the last run in {folder} was on {run.site}, not on {site}", hint=hint)
     return run
+
+
+def _newer_night(folder: Path, site: str) -> Path | None:
+    """A nightly job keeps its reports one folder further down."""
+    own, night = (each / verdict.FILE_NAME for each in (folder, folder / folder_name(site)))
+    is_newer = night.exists() and not (own.exists() and own.stat().st_mtime > night.stat().st_mtime)
+    return night.parent if is_newer else None
 
 
 def _is_shipped(check: str) -> bool:

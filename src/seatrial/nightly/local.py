@@ -74,15 +74,15 @@ def _script(job: Job, reports: Path) -> tuple[Output, Path]:
     require_printable([script])
     secrets = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "seatrial" / f"{job.name}.env"
     site = str(profile.files[0].absolute()) if profile else LAB
-    options = [f"--report-dir={reports.absolute()}", *(f"--set={setting}" for setting in job.settings)]
+    options = [f"--env-file={secrets}", f"--report-dir={reports.absolute()}"]
+    options += [f"--set={setting}" for setting in job.settings]
     lines = [
         "#!/bin/sh",
         f"# One night on {job.name}. Written by `seatrial nightly`.",
-        "# shellcheck disable=SC1090,SC1091,SC2016",
+        "# shellcheck disable=SC2016",
         *(shell("export", f"{name}={os.environ[name]}") for name in _KEPT if os.environ.get(name)),
         'export USER="${USER:-$LOGNAME}"',
         f"{shell('cd', Path.cwd())} || exit 4",
-        f"if [ -e {shell(secrets)} ]; then set -a; . {shell(secrets)}; set +a; fi",
         shell("exec", sys.executable, "-m", "seatrial", "nightly", "run", site, *options, *job.arguments),
     ]
     output = Output({script.relative_to(Path.cwd()) if not job.folder.is_absolute() else script: _text(lines)}, [], [])

@@ -90,6 +90,7 @@ def gitlab(job: Job) -> Output:
     pipeline = _prepare(job, given_by_runner=("CI_", "GITLAB_"))
     template = _with_text(yaml.safe_load(shipped.text("ci/gitlab-ci.yml")), "$SITE", job.name)
     site = template[".seatrial"] | {"image": f"python:{_PYTHON}-bookworm", "timeout": f"{job.minutes + _TO_FINISH}m"}
+    site["rules"] = [{"if": f'$SEATRIAL_JOB == "{job.name}"'}]  # or else every schedule would start every job
     site["variables"]["RUNNER_SCRIPT_TIMEOUT"] = f"{job.minutes}m"
     install = [line.replace('. "$RAY"', pipeline.install) for line in template["site"]["before_script"]]
     site["before_script"] = [*install, *pipeline.write_files('"$(cat "${}")"')]
@@ -105,9 +106,11 @@ def gitlab(job: Job) -> Output:
     include = as_yaml({"include": [{"local": str(path_within(path, Path.cwd()))}]}, one_line=True).strip()[1:-1]
     output.steps += [
         f"Add this to .gitlab-ci.yml, and commit it with these files, the profile and what it names:\n{include}",
-        f"Add a pipeline schedule with the pattern `{job.schedule}`, and run it once. The reports are its artifacts.",
+        f"Add a pipeline schedule with the pattern `{job.schedule}` and the variable SEATRIAL_JOB={job.name}. "
+        "Run it once. The reports are its artifacts.",
     ]
     output.warnings.append("the runner must reach the clusters. Add `tags` to the job if only some runners do.")
+    output.warnings.append("the job is in the stage `test`. Change that if your `stages` has no such stage.")
     return output.with_header(path, as_yaml({job.title: site}))
 
 

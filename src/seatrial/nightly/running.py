@@ -22,6 +22,7 @@ from typing import NoReturn
 
 from seatrial import reports
 from seatrial.errors import BadInput
+from seatrial.nightly.variables import read_variables
 
 MEANINGS = {0: "accepted", 2: "inconclusive", 1: "rejected", 3: "broke off", 4: "bad profile or command line"}
 BEST_FIRST = list(MEANINGS)
@@ -62,6 +63,7 @@ def main(words: Sequence[str], default_folder: str, start: Callable[[], Seatrial
     default = os.environ.get("SEATRIAL_REPORTS") or default_folder
     parser.add_argument("--report-dir", type=Path, default=default, help="holds a folder per site (%(default)s)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a profile key")
+    parser.add_argument("--env-file", type=Path, metavar="FILE", help="lines of NAME='value' to set, if it exists")
     given = list(takewhile(lambda word: not word.startswith("-"), words))
     args, for_run = parser.parse_known_args(words[len(given) :])
     sites = list(dict.fromkeys(given or os.environ.get("SEATRIAL_SITES", "").replace(",", " ").split()))
@@ -71,6 +73,13 @@ def main(words: Sequence[str], default_folder: str, start: Callable[[], Seatrial
         parser.error("no site is given: name some, or set SEATRIAL_SITES")
     if shared := [name for name, count in Counter(map(folder_name, sites)).items() if count > 1]:
         parser.error(f"two sites would share the report folder {shared[0]}: rename one profile")
+
+    try:
+        os.environ.update(read_variables(args.env_file) if args.env_file and args.env_file.exists() else {})
+    except BadInput as error:
+        for site in sites:
+            forget_last_run(args.report_dir / folder_name(site))
+        parser.error(error.reason)
 
     seatrial = start()
     results = {}
@@ -102,7 +111,8 @@ def try_site(seatrial: Seatrial, choice: list[str], folder: Path, for_run: list[
         forget_last_run(folder)
         if lock.stat().st_size and not seatrial.stopped:
             print("The last job did not finish its clean-up, so that comes first.")
-            seatrial("clean", *choice)
+            if seatrial("clean", *choice) == 0:
+                lock.write_text("")
         if seatrial.stopped:
             return INCONCLUSIVE, "not run: the job was stopped"
         return _run_and_clean(seatrial, choice, folder, for_run, lock)
@@ -111,6 +121,7 @@ def try_site(seatrial: Seatrial, choice: list[str], folder: Path, for_run: list[
 def _run_and_clean(
     seatrial: Seatrial, choice: list[str], folder: Path, words: list[str], lock: Path
 ) -> tuple[int, str]:
+    was_clean = not lock.stat().st_size
     with contextlib.suppress(OSError):  # the run reports a full disk
         lock.write_text("not cleaned yet\n")
     code = seatrial("run", *choice, f"--report-dir={folder}", *words)
@@ -121,7 +132,7 @@ def _run_and_clean(
     unclean = code != USAGE_ERROR and seatrial("clean", *choice) != 0
     if unclean:
         code, said = max(code, INCONCLUSIVE, key=BEST_FIRST.index), f"{said}; clean-up failed"
-    elif code != USAGE_ERROR:
+    elif code != USAGE_ERROR or was_clean:
         lock.write_text("")
     if has_verdict and not seatrial.stopped:
         seatrial("compare", str(folder))
