@@ -44,17 +44,22 @@ class Row:
     signs: str
 
     @property
+    def _good_or_bad(self) -> str:
+        """A node that was unavailable, and then only untested, has come back."""
+        return self.signs.replace(DOWN + UNTRIED, DOWN + PASSED).translate(_GOOD_OR_BAD)
+
+    @property
     def changes(self) -> int:
         """How often it went from good to bad, or back."""
-        return max(0, len(list(groupby(self.signs.translate(_GOOD_OR_BAD)))) - 1)
+        return max(0, len(list(groupby(self._good_or_bad))) - 1)
 
     @property
     def is_troubled(self) -> bool:
-        return FAILED in self.signs.translate(_GOOD_OR_BAD)
+        return FAILED in self._good_or_bad
 
     @property
     def ends_badly(self) -> bool:
-        return self.signs.translate(_GOOD_OR_BAD).endswith(FAILED)
+        return self._good_or_bad.endswith(FAILED)
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,7 @@ def _checks(runs: list[RunRecord]) -> Picture:
 
 
 def _nodes(system: str, digests: list[Digest]) -> Picture:
-    looked = [old for old in digests if any(kind.cause != "not_selected" for kind in old.roll(system).kinds)]
+    looked = [old for old in digests if any(k.cause != "not_selected" or k.checks for k in old.roll(system).kinds)]
     looked = looked[-MOST_RUNS:]
     names = sorted(set().union(*(old.roll(system).names for old in looked)))
     columns, seen = [], set[str]()

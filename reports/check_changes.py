@@ -93,7 +93,8 @@ def _after(failure: _Failure | None, check: CheckRecord, run: Digest) -> _Failur
     if check.outcome != "passed":
         return _Failure(failure.since, failure.check, nodes, failure.of_site, failure.hidden)
     left_out = nodes.difference(roll.names) if run.named else set()
-    nodes = nodes.intersection(roll.with_row(check.id, "unproven")) | left_out
+    untried = () if run.passed_by_list(check) else roll.with_row(check.id, "unproven")
+    nodes = nodes.intersection(untried) | left_out
     of_site = failure.of_site and run.named and check.id in roll.rows
     return _Failure(failure.since, failure.check, nodes, of_site, hidden=True) if nodes or of_site else None
 

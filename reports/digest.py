@@ -105,6 +105,11 @@ class Digest:
     def roll(self, system: str) -> Roll:
         return self.rolls.get(system) or Roll()
 
+    def passed_by_list(self, check: CheckRecord) -> bool:
+        """Whether it passed and proved no node. It then reads the scheduler's list, and has judged each node in it."""
+        rows = self.roll(check.system).rows.get(check.id)
+        return check.outcome == "passed" and rows is not None and _LETTERS["passed"] not in rows
+
 
 def of_record(run: RunRecord) -> Digest:
     rows: Rows = {}

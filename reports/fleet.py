@@ -65,6 +65,11 @@ def records_of(run: RunRecord) -> list[NodeRecord]:
     return records
 
 
+def is_listed_open(node: NodeRecord) -> bool:
+    """A check saw in the scheduler's list that it takes work, and no check sent it any."""
+    return node.cause == "not_selected" and bool(node.checks)
+
+
 def is_out(node: NodeRecord) -> bool:
     """Whether it is failed, closed or refuses our work, waived or not. To pass on another system does not undo that."""
     if not node.cause:

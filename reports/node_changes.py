@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from seatrial import verdict
 from seatrial.records import UNREACHED, NodeRecord
-from seatrial.reports import node_wording
+from seatrial.reports import fleet, node_wording
 from seatrial.reports.digest import Digest
 
 _KINDS = {"closed": "node closed", "no_access": "node refuses", "reserved": "node reserved", "suspect": "node suspect"}
@@ -30,6 +30,7 @@ class _Run:
         self._whole = run.run.selection.selected == run.run.selection.of
         self._outcomes = {check.id: check.outcome for check in run.run.checks}
         self._sweeps = {check for check in self.roll.rows if self._outcomes[check] != "blocked"}
+        self._lists = {check.id for check in run.run.checks if run.passed_by_list(check)}
 
     def would_list(self, name: str, source: "_Run") -> bool:
         """Whether this run looked where `source` found the node. The scope of release 0.1.0 was another one."""
@@ -48,7 +49,7 @@ class _Run:
         """Whether the node passed that check, or the check is no longer in the suite."""
         if check not in self._outcomes:
             return self._whole
-        return (self.roll.row(check, name) or self._outcomes[check]) == "passed"
+        return check in self._lists or (self.roll.row(check, name) or self._outcomes[check]) == "passed"
 
 
 @dataclass(slots=True)
@@ -72,7 +73,7 @@ class _Known:
             if trouble and trouble.cause == now == "faulty" and trouble.checks != node.checks:
                 still = [check for check in trouble.checks if not (check in node.checks or run.passes(name, check))]
                 self.trouble = replace(node, checks=node.checks + still)
-        elif trouble and now == "passed" and run.clears(name, trouble):
+        elif trouble and (now == "passed" or fleet.is_listed_open(node)) and run.clears(name, trouble):
             self.trouble = None
         elif trouble and now in _OPEN:
             self.reopened = trouble.cause in ("unavailable", "closed", "reserved")
@@ -130,7 +131,8 @@ def _changes(known: dict[str, _Known], earlier: list[_Run], run: _Run, nodes: li
         trouble, reopened = before.trouble, before.reopened
         before.see(node.name, node, run)
         if trouble and not before.trouble:
-            yield NodeChange("node recovered", node, f"{node_wording.word(trouble)} last time, and passed now")
+            now = "passed" if node.standing == "passed" else "is open"
+            yield NodeChange("node recovered", node, f"{node_wording.word(trouble)} last time, and {now} now")
         elif change := _new_trouble(node, _state(trouble) if trouble and not reopened else "", unknown=unknown):
             yield change
     for name in _lost(known, run):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from seatrial import cli
-from seatrial.records import NodeRecord
-from seatrial.reports import by_run
+from seatrial.records import NodeRecord, NodeResult
+from seatrial.reports import by_run, news
 from seatrial.reports.past import Past
 
 STATES = {
@@ -74,3 +74,20 @@ def test_it_is_in_the_report_and_in_compare(nights, publish, visit, capsys):
     page = visit(folder / "report.html", java_script_enabled=False)
     page.emulate_media(media="print")
     assert page.locator("#history tr", has_text="gpu-1").inner_text().split() == ["gpu-1", "✗", "✓", "✗", "2"]
+
+
+def test_checks_that_only_read_the_list_see_a_node_go_and_come_back(make):
+    def night(number, cause):
+        standing = "failed" if cause == "unavailable" else "unproven"
+        check = make.check("list", "failed" if cause == "unavailable" else "passed", "slurm")
+        check.nodes = [NodeResult("gpu-0", standing, cause=cause)]
+        run = make.run(check, night=number)
+        run.nodes = [NodeRecord("slurm", "gpu-0", standing, cause, checks=[check.id])]
+        return run
+
+    causes = ["not_selected", "unavailable", "not_selected", "unavailable", "not_selected", "closed", "not_selected"]
+    runs = [night(*pair) for pair in enumerate(causes)]
+    told = [[item.kind for item in news.find(Past(run, runs[:at]))] for at, run in enumerate(runs)]
+    went, came = ["new failure", "node failing"], ["recovered", "node recovered"]
+    assert told == [[], went, came, went, came, ["node closed"], ["node recovered"]]
+    assert drawn(runs[:5])[1] == [("gpu-0", "·↓·↓·", 3)]

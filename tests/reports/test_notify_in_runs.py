@@ -41,7 +41,7 @@ def test_a_webhook_that_fails_is_reported_and_changes_no_verdict_and_is_shown_no
     assert (done.returncode, run.verdict) == (0, "accepted"), done.stdout
     assert done.stdout.splitlines()[-1].startswith("seatrial on site: accepted")
     for text in (done.stdout, *run.notices, (tmp_path / "seatrial-reports/report.html").read_text()):
-        assert "notify[0]: the message was not sent: the webhook answered HTTP 404" in text
+        assert "notify.0: the message was not sent: the webhook answered HTTP 404" in text
     texts = [done.stdout, done.stderr, json.dumps(webhook.bodies)]
     texts += [file.read_text(errors="replace") for file in tmp_path.rglob("*") if file.is_file()]
     assert not any(webhook.key in text for text in texts)
@@ -53,7 +53,7 @@ def test_a_run_whose_pytest_dies_is_posted(own_check, webhook, monkeypatch):
     assert done.returncode == 2, done.stdout
     (body,) = webhook.bodies
     assert "• run stopped: `the pytest process was killed by signal 9" in body["text"]
-    assert "note: notify[0]: the message was sent." in done.stdout
+    assert "note: notify.0: the message was sent." in done.stdout
 
 
 @pytest.mark.lab("slurm")
@@ -79,3 +79,5 @@ def test_four_nights_on_the_lab_send_one_message_after_the_first(lab, tmp_path, 
         ("new failure", []),
         ("node failing", ["slurm-2"]),
     ]
+    assert night() == (0, 3)
+    assert [change["kind"] for change in webhook.bodies[2]["seatrial"]["changes"]] == ["recovered", "node recovered"]
