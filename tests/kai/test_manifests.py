@@ -222,3 +222,44 @@ def test_the_pod_groups_of_real_kai_are_judged_rightly(read, name, release, colu
 def test_a_minimum_of_one_is_right_only_if_the_manifest_asks_for_it(read, manifest, says):
     fault = read(manifest).workloads[0].fault_with(1, (0, 17, 0))
     assert says in fault.reason if says else fault is None
+
+
+def in_waves(parallelism, completions, minimum=None):
+    manifest = job(parallelism, minimum)
+    manifest["spec"]["completions"] = completions
+    return manifest
+
+
+def staged(status, minimum=None):
+    return owner(JOB_SETS, "JobSet", jobset({"dependsOn": [{"name": "a", "status": status}]})["spec"], minimum)
+
+
+JOB_SETS = "jobset.x-k8s.io/v1alpha2"
+ONE_JOB = {"replicatedJobs": [{"name": "a", "template": {"spec": in_waves(2, 3)["spec"]}}]}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "minimum", "says"),
+    [
+        (in_waves(2, 3, "2"), 2, "its last wave has 1 pod, and KAI waits for 2"),
+        (in_waves(2, 4, "2"), 2, ""),
+        (in_waves(3, 5, "2"), 2, ""),
+        (in_waves(2, 3, "1"), 1, ""),
+        (in_waves(2, 5), 1, "itself, and make completions a multiple of parallelism"),
+        (owner(JOB_SETS, "JobSet", ONE_JOB), 2, "its last wave has 1 pod"),
+        (staged("Ready", "1"), 1, ""),
+        (staged("Complete", "1"), 1, "KAI never starts a job that depends on another being Complete"),
+        (staged("Complete"), 3, "Remove dependsOn, and submit each stage"),
+    ],
+)
+def test_what_starts_and_then_hangs_on_real_kai_fails(read, manifest, minimum, says):
+    fault = read(manifest).workloads[0].fault_with(minimum, (0, 17, 0))
+    assert says in fault.reason if says else fault is None
+
+
+def test_what_a_listed_workload_has_made_is_not_judged_by_itself(read):
+    parent, child = jobset(), job()
+    parent["metadata"]["uid"] = "a1"
+    child["metadata"]["ownerReferences"] = [{"kind": "JobSet", "uid": "a1"}]
+    assert [str(workload.kind) for workload in read(child, parent).workloads] == ["JobSet"]
+    assert len(read(child).workloads) == 1

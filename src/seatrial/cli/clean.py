@@ -146,15 +146,17 @@ def _elsewhere(run: DeadRun, profile: Profile | None, things: list[Thing], resul
 
 def _tell(swept: dict[str, _Swept], *, dry_run: bool) -> None:
     verb = "would remove" if dry_run else "removed"
+    told: set[tuple[str, str, str]] = set()  # Kubernetes also finds the pods that a ledger has under KAI
     for name, result in swept.items():
         for thing, why in result.taken.items():
-            print(printable(f"{verb} {thing}: {why}"))
+            if (key := (thing.kind, thing.name, thing.where)) not in told:
+                told.add(key)
+                print(printable(f"{verb} {thing}: {why}"))
         for why, count in result.spared.items():
             print(printable(f"spared {plural(count, f'{name} object')}: {why}"))
         if result.problem:
             print(printable(f"could not clean {name}: {result.problem}"))
-    total = sum(len(result.taken) for result in swept.values())
-    if total or any(result.problem for result in swept.values()):
-        print(f"{verb.capitalize()} {plural(total, 'object')}.")
+    if told or any(result.problem for result in swept.values()):
+        print(f"{verb.capitalize()} {plural(len(told), 'object')}.")
     else:
         print("Nothing to remove.")

@@ -44,7 +44,10 @@ def read(path: Path, *, queue_label: str, gpu_resource: str) -> Contents:
         documents = list(_flattened(read_documents(path, what="manifest")))
     except BadInput as error:
         return Contents(obstacles=[Blocked(error.reason, hint=f"{error.hint} {RENDER_HINT}".strip())])
+    listed = {uid for document in documents if isinstance(uid := dig(document, "metadata", "uid"), Text)}
     for document in documents:
+        if _is_made_by(document, listed):
+            continue
         kind, version = dig(document, "kind"), dig(document, "apiVersion")
         if not (isinstance(kind, Text) and isinstance(version, Text) and re.fullmatch(r"\w{1,63}", kind)):
             place = kind.origin.label if isinstance(kind, Text) else path
@@ -66,6 +69,12 @@ def read(path: Path, *, queue_label: str, gpu_resource: str) -> Contents:
         hint = f"In kai.workloads, list files with one of {_KNOWN}. {RENDER_HINT}"
         found.obstacles.append(Blocked(f"{path} holds no workload: {holds}", hint=hint))
     return found
+
+
+def _is_made_by(document: Any, uids: set[Text]) -> bool:
+    """`kubectl get` lists a JobSet's Jobs and their pods too. KAI groups those by the JobSet."""
+    owners = dig(document, "metadata", "ownerReferences")
+    return isinstance(owners, list) and any(str(dig(owner, "uid")) in uids for owner in owners)
 
 
 def _flattened(documents: list[Any]) -> Iterator[Any]:

@@ -60,13 +60,15 @@ class Rehearsal:
 
     @contextmanager
     def trying(self, workload: SiteWorkload) -> Iterator[None]:
-        """An error in this block is added to `troubles`, so that the next workload is still tried."""
+        """An error in this block goes to `troubles`, with the workload's name. The next workload is still tried."""
         try:
             with evidence.step(f"Try {workload}"):
                 yield
         except Unreachable:
             raise
         except (Failed, Blocked) as trouble:
+            if not trouble.reason.startswith(workload.title):
+                trouble.reason = f"{workload}: {trouble.reason}"
             self.troubles.append(trouble)
 
     def require_no_trouble(self) -> None:
@@ -77,7 +79,8 @@ class Rehearsal:
         evidence.attach("all findings", "\n".join(reasons))
         hint = " ".join(dict.fromkeys(trouble.hint for trouble in troubles[:_SHOWN] if trouble.hint))
         kind = Failed if isinstance(troubles[0], Failed) else type(troubles[0])
-        raise kind(listing(reasons, _SHOWN, ". Also, "), hint=hint)
+        more = [f"{len(reasons) - _SHOWN} more are in the report."] * (len(reasons) > _SHOWN)
+        raise kind("\n".join([*list(reasons)[:_SHOWN], *more]), hint=hint)
 
     def require_a_gang(self, workload: SiteWorkload) -> int:
         """Judge the PodGroup of a copy whose pods cannot bind, and return its minimum."""
@@ -87,7 +90,9 @@ class Rehearsal:
             raise fault
         evidence.note(f"{workload} has {plural(workload.size, 'pod')}, and KAI gives it a minimum of {minimum}.")
         in_part = f"it can start with {minimum} of its {workload.size} pods, as it asks" * (minimum < workload.size)
-        for remark in filter(None, (in_part, workload.untried, self._remark_on_queue(workload))):
+        has_more = workload.last_pods or workload.first_pods < workload.size
+        later = "only the pods that it makes at first are tried" * bool(has_more)
+        for remark in filter(None, (in_part, later, workload.untried, self._remark_on_queue(workload))):
             evidence.caveat(f"{workload}: {remark}.")
         return minimum
 
@@ -111,7 +116,10 @@ class Rehearsal:
             except NotAllowed as refusal:
                 if not workload.has_foreign_helper:
                     raise
-                evidence.caveat(f"{workload}: only its PodGroup was judged, since {refusal.reason}")
+                remedy = "To see it bound, set kubernetes.namespace to one that admits its workers."
+                evidence.caveat(
+                    f"{workload}: only its PodGroup was judged, since {refusal.reason.rstrip('.')}. {remedy}"
+                )
                 return
             if holds:
                 owner.wait_until_refused("OverLimit", by=queue)
@@ -203,7 +211,7 @@ class Rehearsal:
     def _submitted(
         self, workload: SiteWorkload, queue: Queue, *, with_topology: bool, adjust: Callable[[Json], None] | None = None
     ) -> Iterator[Owner]:
-        """The copy is gone afterwards, with its GPUs given back, and any error names the workload."""
+        """The copy is gone afterwards, with its GPUs given back."""
         owners, owner = self._kai.owners, None
         try:
             manifest = self._copy(workload, with_topology=with_topology)
@@ -213,8 +221,6 @@ class Rehearsal:
             error = trouble
             if isinstance(trouble, NotApplicable) or (isinstance(trouble, Refused) and trouble.status < 500):
                 error = Blocked(trouble.reason, hint=trouble.hint or _CORRECT_IT)
-            if not error.reason.startswith(workload.title):
-                error.reason = f"{workload}: {error.reason}"
             self._remove(owner)
             raise error from None
         self._remove(owner)
@@ -252,6 +258,8 @@ class Rehearsal:
     def _remark_on_queue(self, workload: SiteWorkload) -> str:
         if not workload.queue:
             return f"it has no label {self._kai.settings.queue_label}, so KAI will put it into a default queue"
-        if workload.queue not in self._kai.queues.tree():
+        if workload.queue not in (tree := self._kai.queues.tree()):
             return f"its queue {workload.queue} does not exist here; the copy used one of ours"
+        if workload.queue in map(tree.parent, tree.names):
+            return f"its queue {workload.queue} is a parent queue, in which KAI starts no pod; the copy used ours"
         return ""

@@ -10,6 +10,11 @@ from seatrial.clients.kubernetes.resources import Json, dig
 from seatrial.errors import Failed
 from seatrial.text import plural
 
+# A PodGroup's minimum counts no pod that has finished. That was seen on v0.17.0; v0.16 makes the same PodGroups.
+_FIRST_WITH_STAGES, _FIRST_UNTRIED = (0, 16), (0, 18)
+_BY_STAGE = "submit each stage as a JobSet of its own"
+_WHOLE_WAVES = "make completions a multiple of parallelism"
+
 
 @dataclass(frozen=True)
 class SiteWorkload:
@@ -75,6 +80,24 @@ class SiteWorkload:
         return min(int(asked or self.size), self.size)
 
     @property
+    def last_pods(self) -> int | None:
+        """How many pods are left for the last wave, where `completions` is above `parallelism`."""
+        spec, waves = self.kept["spec"], []
+        jobs = [(job.get("replicas", 1), job["template"]["spec"]) for job in spec.get("replicatedJobs", [])]
+        for replicas, job in [(1, spec)] if self.kind is JOB else jobs:
+            if replicas and (at_once := job.get("parallelism", 1)) and (total := job.get("completions", at_once)):
+                earlier, rest = divmod(total - 1, at_once)
+                waves.append((earlier, replicas * (rest + 1)))
+        most = max((earlier for earlier, _ in waves), default=0)
+        return sum(pods for earlier, pods in waves if earlier == most) if most else None
+
+    @property
+    def waits_for_an_end(self) -> bool:
+        """Whether one of its jobs starts only when another is complete."""
+        jobs = self.kept["spec"].get("replicatedJobs", [])
+        return any(other.get("status") == "Complete" for job in jobs for other in job.get("dependsOn", []))
+
+    @property
     def schedulers(self) -> set[str]:
         """Those that its pods name. An empty string stands for Kubernetes' own."""
         names = (part.template["spec"].get("schedulerName", "") for part in self.parts if part.pods)
@@ -118,11 +141,25 @@ class SiteWorkload:
             return Failed(f"{self} would never start: KAI waits for {minimum}, and {makes}. {self._how_to_lower()}")
         is_unknown = () < release < self.kind.since and not self.kind.asked(self.kept)  # no part of it is a gang
         if minimum >= (self.size if is_unknown else self.least):
-            return None
+            return self._fault_later_on(minimum, release) if release < _FIRST_UNTRIED else None
         what = f"{self} is not a gang: its {self.size} pods get a minimum of {minimum}, so they can start in part"
         hint = f'Correct the manifest. If its pods are meant to start one by one, write `{MIN_MEMBER}: "1"`.'
         is_silent = self.kind in (JOB, JOB_SET) and not self.kind.asked(self.kept)
         return Failed(f"{what}. {self._how_to_raise(release)}", hint=hint * is_silent)
+
+    def _fault_later_on(self, minimum: int, release: Release) -> Failed | None:
+        if self.waits_for_an_end and not () < release < _FIRST_WITH_STAGES:
+            return Failed(
+                f"{self} would not finish: KAI never starts a job that depends on another being Complete. "
+                f"Remove dependsOn, and {_BY_STAGE}"
+            )
+        if self.last_pods and self.last_pods < minimum:
+            other = f"Lower {MIN_MEMBER}, or" if self.kind is JOB else "Give all its jobs as many waves, and"
+            return Failed(
+                f"{self} may never finish: its last wave has {plural(self.last_pods, 'pod')}, and KAI waits for "
+                f"{minimum} if the pods before it end together. {other} {_WHOLE_WAVES}"
+            )
+        return None
 
     def not_for_kai(self, scheduler: str, kais: str) -> Failed:
         return Failed(
@@ -136,6 +173,8 @@ class SiteWorkload:
         return bool(dig(self.kept, "spec", "startupPolicy", "startupPolicyOrder") == "InOrder")
 
     def _how_to_lower(self) -> str:
+        if self.waits_for_an_end:
+            return f"Remove dependsOn, and {_BY_STAGE}"
         if self.first_pods < self.size:
             return f'Remove dependsOn, or add the annotation `{MIN_MEMBER}: "1"` to the metadata of the JobSet'
         if self.kind is RAY_CLUSTER:
@@ -152,6 +191,7 @@ class SiteWorkload:
         if not self.kind.asked(self.kept) and (self.kind is JOB or (self.kind is JOB_SET and not steps)):
             steps.append(f'add the annotation `{MIN_MEMBER}: "{self.size}"` to the metadata of the {self.kind} itself')
             steps[-1] += f" (it has no effect {self.misplaced})" * bool(self.misplaced)
+            steps += [_WHOLE_WAVES] * ((self.last_pods or self.size) < self.size)
         advice = ", and ".join(steps) or f"it asks for {self.least}, so look at the log of KAI's pod-grouper"
         return advice[0].upper() + advice[1:]
 
