@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import platform
 
@@ -22,6 +23,17 @@ if unknown := set(args.names) - set(NAMES):
 memory = psutil.virtual_memory().total / 2**30
 print(f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, Python {platform.python_version()}\n")
 print("| Work | Measured | Target | Met |\n|---|---|---|---|", flush=True)
-for name in args.names or NAMES:
+
+
+def show(name: str) -> None:
     for row in importlib.import_module(f"benchmarks.{name}").measure(args.rounds):
         print(row, flush=True)
+
+
+for name in args.names or NAMES:
+    # A child's peak memory counts its parent's, so no benchmark may leave this process large for the next.
+    process = multiprocessing.get_context("fork").Process(target=show, args=[name])
+    process.start()
+    process.join()
+    if process.exitcode:
+        parser.exit(1, f"The benchmark {name} did not finish.\n")
