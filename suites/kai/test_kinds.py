@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 import pytest
 
-from seatrial.profile.kai import KindName
+from seatrial.kind_names import KindName
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -12,8 +12,8 @@ from seatrial.clients.kai import availability
 from seatrial.clients.kai.kinds import JOB, JOB_SET, KINDS, MEMBERS, RAY_CLUSTER, minimum_of, read_release
 from seatrial.clients.kai.owner import is_refusal
 from seatrial.errors import Failed
+from seatrial.kind_names import KindName
 from seatrial.lab.kai import grouper, operators
-from seatrial.profile.kai import KindName
 
 HERE = Path(__file__).parent
 RECORDED = {path.parent.name: json.loads(path.read_text()) for path in HERE.glob("recorded/*/kinds.json")}

@@ -1,13 +1,10 @@
 """The `kai` section."""
 
-from typing import Literal
-
 from pydantic import Field
 
+from seatrial.kind_names import KindName
 from seatrial.profile.fields import FreeForm, LocalFile, SystemSection, Word
 from seatrial.profile.kubernetes import ObjectName
-
-KindName = Literal["Job", "JobSet", "PyTorchJob", "RayCluster"]
 
 
 class KaiSection(SystemSection):

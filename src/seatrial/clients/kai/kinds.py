@@ -1,6 +1,6 @@
 """The kinds of workload that people submit, as data: where their pods are, and which releases of KAI make them a gang.
 
-To add one, write an entry in `KINDS`, and name it in the profile's `KindName` and in deploy/rbac*.yaml.
+To add one, write an entry in `KINDS`, and name it in `KindName` and in deploy/rbac*.yaml.
 """
 
 import re
