@@ -17,5 +17,5 @@ setup(
     ]
     + list(DATA),
     package_data={"": ["*"], "seatrial.examples": ["site-checks/*.py"]},
-    exclude_package_data={"": ["*.pyc"]},
+    exclude_package_data={"": ["*.pyc", "__pycache__/*"]},
 )
