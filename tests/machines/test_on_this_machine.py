@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from uuid import uuid4
 
 import psutil
 import pytest
@@ -14,7 +15,6 @@ from seatrial.clients.machines.hosts import Host, gpu_nodes
 from seatrial.errors import BadInput
 from seatrial.profile import parse_profile
 
-HERE = socket.gethostname()
 # Each of these escapes a kill of the process group, and the last one has lost its parent and its environment too.
 SPAWN = "timeout 600 sleep 600 >&- 2>&- & echo $! >>{0}; (setsid env -i sleep 600 >&- 2>&- & echo $! >>{0})"
 
@@ -26,7 +26,15 @@ def card(name, kind="", memory="0 MiB"):
 
 
 @pytest.fixture
-def connect(make_run, tmp_path):
+def here(monkeypatch):
+    """This machine, under a name that no other test has: the locks on a host and its cards hold for all processes."""
+    name = f"host-{uuid4().hex[:12]}"
+    monkeypatch.setattr(socket, "gethostname", lambda: name)
+    return name
+
+
+@pytest.fixture
+def connect(make_run, tmp_path, here):
     with ExitStack() as stack:
 
         def connect(*cards, smi="", setup=":", settings=()):
@@ -45,13 +53,13 @@ def started(pids):
     return [int(pid) for pid in pids.read_text().split()]
 
 
-def test_only_idle_cards_are_given_out_and_none_twice(connect):
+def test_only_idle_cards_are_given_out_and_none_twice(connect, here):
     busy = [card("job", "C", "N/A"), card("game", "G", "900 MiB"), card("outside", memory="9000 MiB")]
     machines = connect(*busy, card("a"), card("b", "G", "4 MiB"))
     launcher = machines.launcher()
-    assert machines.free_gpus() == {HERE: 2}
+    assert machines.free_gpus() == {here: 2}
 
-    request = launcher.request(Workload('echo "has $CUDA_VISIBLE_DEVICES."; sleep 600', [HERE], 1, list_gpus=False))
+    request = launcher.request(Workload('echo "has $CUDA_VISIBLE_DEVICES."; sleep 600', [here], 1, list_gpus=False))
     jobs = [launcher.start(request), launcher.start(request)]
     for job, uuid in zip(jobs, ["GPU-a", "GPU-b"], strict=True):
         waiting.wait(uuid, job.read, lambda outputs, uuid=uuid: f"has {uuid}." in outputs[0].text, within=60)
@@ -59,15 +67,15 @@ def test_only_idle_cards_are_given_out_and_none_twice(connect):
         launcher.start(request)
 
     in_use = [*busy, card("a", "C", "500 MiB"), card("b")]
-    assert connect(*in_use).free_gpus() == {HERE: 0}, "to another run, both are busy"
-    assert machines.free_gpus() == {HERE: 2}, "our own processes do not count"
+    assert connect(*in_use).free_gpus() == {here: 0}, "to another run, both are busy"
+    assert machines.free_gpus() == {here: 2}, "our own processes do not count"
 
 
-def test_a_script_stays_text_gets_no_card_unasked_and_leaves_no_process(connect, tmp_path):
+def test_a_script_stays_text_gets_no_card_unasked_and_leaves_no_process(connect, here, tmp_path):
     machines, odd = connect(card("a"), setup="echo banner"), "é ' \" $(false) \\n\n`x`"
     script = f'{SPAWN.format(tmp_path / "pids")}; printf %s "$ODD[$CUDA_VISIBLE_DEVICES]"; echo no >&2; exit 255'
     [rank] = machines.launcher().run(Workload(f"{script} # {'x' * 60_000}", env={"ODD": odd}))
-    assert (rank.node, rank.stdout, rank.stderr.strip(), rank.exit_code) == (HERE, f"{odd}[]", "no", 255)
+    assert (rank.node, rank.stdout, rank.stderr.strip(), rank.exit_code) == (here, f"{odd}[]", "no", 255)
     assert not any(map(psutil.pid_exists, started(tmp_path / "pids")))
     assert machines.run.ledger.pending() == []
 
@@ -82,7 +90,7 @@ def test_the_host_kills_a_job_at_its_deadline_and_cuts_endless_output(connect, t
     assert 0 < len(output.text) < 5_000_000
 
 
-def test_clean_finds_and_kills_a_job_whose_agent_was_killed_and_no_stranger(connect):
+def test_clean_finds_and_kills_a_job_whose_agent_was_killed_and_no_stranger(connect, here):
     machines = connect()
     name = machines.run.name("lost")
     with ExitStack() as stack:
@@ -91,9 +99,9 @@ def test_clean_finds_and_kills_a_job_whose_agent_was_killed_and_no_stranger(conn
             stack.callback(process.wait)
             stack.callback(process.kill)
         found = machines.leftovers()
-        assert Thing("machines", "job", name, HERE) in found
+        assert Thing("machines", "job", name, here) in found
         assert "mine" not in [thing.name for thing in found]
-        machines.remove([Thing("machines", "job", name, HERE)])
+        machines.remove([Thing("machines", "job", name, here)])
         assert (ours.wait(60), other.poll()) == (-9, None)
 
 
@@ -155,8 +163,8 @@ def test_a_bad_section_is_refused(section, says):
     assert says in raised.value.reason
 
 
-def test_a_host_is_held_whole_only_if_all_its_cards_are_idle_and_by_one_run(connect):
-    whole = Workload("sleep 600", [HERE], 1, exclusive=True, list_gpus=False)
+def test_a_host_is_held_whole_only_if_all_its_cards_are_idle_and_by_one_run(connect, here):
+    whole = Workload("sleep 600", [here], 1, exclusive=True, list_gpus=False)
     launcher = connect(card("a"), card("b", "C", "500 MiB")).launcher()
     with pytest.raises(Busy, match="taken 1 GPU"):
         launcher.start(launcher.request(whole))
