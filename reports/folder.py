@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import gc
 import hashlib
 import os
 import shutil
@@ -11,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from seatrial import redaction, verdict
+from seatrial import garbage, redaction, verdict
 from seatrial.errors import BadInput
 from seatrial.files import write_atomically
 from seatrial.records import SCHEMA, RunRecord, Selection
@@ -106,18 +105,6 @@ def _clear(folder: Path) -> list[str]:
     return [path.name for path in present if path not in ours]
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The history of a large site is millions of objects and no garbage; Python would search them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def load_writers() -> None:
     """Make `write_all` quick. A run does this while its checks wait for the cluster."""
     with contextlib.suppress(Exception):  # `write_all` meets the same error, and reports it
@@ -128,7 +115,7 @@ def load_writers() -> None:
         verdict.of_data(asdict(empty), "")  # builds what reads the history
 
 
-@_without_collecting()
+@garbage.not_collected()
 def write_all(run: RunRecord, folder: Path, replaceable: Collection[Path] = ()) -> list[str]:
     """Write every report. One that cannot be written stops no other; the problems are returned.
 

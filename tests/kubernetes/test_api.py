@@ -2,11 +2,13 @@
 
 import base64
 import datetime
+import gc
 import json
 import queue
 import socket
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -20,7 +22,7 @@ from seatrial import redaction, waiting
 from seatrial.clients.kubernetes.api import Forbidden, Refused
 from seatrial.clients.kubernetes.credentials import Credentials
 from seatrial.clients.kubernetes.mirror import Mirror
-from seatrial.clients.kubernetes.resources import PODS
+from seatrial.clients.kubernetes.resources import NODES, PODS
 from seatrial.clients.kubernetes.system import connect
 from seatrial.errors import Busy, Failed, Unreachable
 
@@ -310,3 +312,38 @@ def test_a_mirror_of_a_server_that_stays_down_stops_vouching(server, cluster):
     with pytest.raises(Unreachable):
         until_it_holds(kubernetes, mirror, ["never"])
     mirror.close()
+
+
+@pytest.mark.parametrize(
+    ("later", "fresh", "free"), [(0, False, {"a": 8}), (0, True, {}), (60, False, {})], ids=["new", "fresh", "old"]
+)
+def test_the_first_count_of_free_gpus_uses_the_list_of_nodes_only_while_it_is_new(
+    server, cluster, monkeypatch, later, fresh, free
+):
+    room = {"nvidia.com/gpu": "8"}
+    status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    node = {"metadata": {"name": "a"}, "status": status}
+    now, kubernetes = [1000.0], cluster(server.url)
+
+    def items(resource, *_, **__):
+        now[0] += 5000  # so a list of one node may be used for 10 seconds
+        return iter([node] if resource == NODES else [])
+
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(kubernetes.api, "items", items)
+    assert [node.name for node in kubernetes.gpu_nodes()] == ["a"]
+    node["spec"] = {"unschedulable": True}
+    now[0] += later
+    assert kubernetes.census(fresh=fresh).free == free
+    now[0] += 60
+    assert kubernetes.census().free == {}
+
+
+def test_the_garbage_collector_is_on_again_after_a_good_answer_and_after_a_bad_one(server, cluster):
+    server.script[:] = [VERSION, (200, b"<html>")]
+    api = cluster(server.url).api
+    api.get("/version")
+    assert gc.isenabled()
+    with pytest.raises(Unreachable, match="does not answer /version as"):
+        api.get("/version")
+    assert gc.isenabled()

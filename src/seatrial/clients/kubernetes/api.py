@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from seatrial import __version__, evidence, waiting
+from seatrial import __version__, evidence, garbage, waiting
 from seatrial.clients.kubernetes.credentials import Credentials, InCluster
 from seatrial.clients.kubernetes.resources import Json, Resource, dig
 from seatrial.errors import Busy, Failed, NotAllowed, Transient, Trouble, Unreachable
@@ -196,7 +196,9 @@ class Api:
         self, method: str, path: str, query: Query | None = None, body: Json | None = None, accept: str = ""
     ) -> Json:
         try:
-            answer = json.loads(self._call(method, path, query, body, accept))
+            text = self._call(method, path, query, body, accept)
+            with garbage.not_collected():
+                answer = json.loads(text)
         except ValueError:
             answer = None
         if not isinstance(answer, dict):

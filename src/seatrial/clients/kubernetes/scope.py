@@ -1,5 +1,6 @@
 """Which of a cluster's nodes a run is about."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -7,7 +8,7 @@ from functools import cached_property
 
 from seatrial import evidence
 from seatrial.clients.kubernetes import nodes, states
-from seatrial.clients.kubernetes.api import Api, Forbidden
+from seatrial.clients.kubernetes.api import PAGE, Api, Forbidden
 from seatrial.clients.kubernetes.devices import Offer
 from seatrial.clients.kubernetes.dra import Dra
 from seatrial.clients.kubernetes.nodes import GpuNode
@@ -15,6 +16,13 @@ from seatrial.clients.kubernetes.resources import NODES, Json, dig
 from seatrial.errors import Busy, Failed, NotAllowed, Unreachable
 from seatrial.launcher import Node
 from seatrial.run import Run
+
+_LISTING = "kubernetes-nodes"
+
+
+def good_until(began: float, count: int) -> float:
+    """Until when a list that has just been read may be used again: as long as it took, for each page of nodes."""
+    return time.time() + count / PAGE * (time.time() - began)
 
 
 class Scope:
@@ -74,6 +82,12 @@ class Scope:
         counted = (raw for raw in found if self.has(raw) or raw["metadata"]["name"] == self.partner)
         return [node for raw in counted if (node := self.read(raw))]
 
+    def gpu_nodes_lately(self) -> list[GpuNode]:
+        """As `gpu_nodes_now`, but from the run's one list while that is new. To list a large cluster is costly."""
+        if not self.partner and self._run.has_done(_LISTING) and time.time() < self._listing["until"]:
+            return list(self.gpu_nodes.values())
+        return self.gpu_nodes_now()
+
     @cached_property
     def gpu_nodes(self) -> dict[str, GpuNode]:
         """By name, from the run's one list."""
@@ -113,10 +127,10 @@ class Scope:
 
     @cached_property
     def _listing(self) -> Json:
-        return self._run.once("kubernetes-nodes", self._list)
+        return self._run.once(_LISTING, self._list)
 
     def _list(self) -> Json:
-        found, ignored = [], []
+        found, ignored, began = [], [], time.time()
         for raw in nodes.selected_nodes(self._api, self._section):
             name = raw["metadata"]["name"]
             if self.has(raw) and (node := self.read(raw)):
@@ -126,4 +140,5 @@ class Scope:
         silent = {node.name for node in found if not (node.allocatable or node.other_route or node.dra)}
         if untried := silent & self.dra.offers.keys():
             found = [replace(node, other_route=states.THROUGH_DRA) if node.name in untried else node for node in found]
-        return {"gpu_nodes": [vars(node) for node in found], "ignored": ignored}
+        until = good_until(began, len(found))
+        return {"gpu_nodes": [vars(node) for node in found], "ignored": ignored, "until": until}

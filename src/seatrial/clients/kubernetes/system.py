@@ -24,7 +24,7 @@ from seatrial.clients.kubernetes.permissions import Permission
 from seatrial.clients.kubernetes.pods import NoRoom, Outcome, Pod, PodState, through_kubelet
 from seatrial.clients.kubernetes.quotas import Quotas
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
-from seatrial.clients.kubernetes.scope import Scope
+from seatrial.clients.kubernetes.scope import Scope, good_until
 from seatrial.errors import Blocked, Trouble, Unreachable
 from seatrial.files import write_atomically
 from seatrial.launcher import Node, Request
@@ -136,10 +136,10 @@ class Kubernetes(System):
             stored: Json = json.loads(path.read_bytes()) if path.exists() and not fresh else {"until": 0}
             if time.time() < stored["until"]:
                 return Census(**stored["census"])
-            nodes = self.scope.gpu_nodes_now()
+            nodes = self.scope.gpu_nodes_now() if fresh or path.exists() else self.scope.gpu_nodes_lately()
             began = time.time()
             census = self._count(nodes, self.api.items(PODS, fields=UNFINISHED))
-            until = time.time() + max(2.0, len(nodes) / 500 * (time.time() - began))
+            until = max(time.time() + 2, good_until(began, len(nodes)))
             write_atomically(path, json.dumps({"until": until, "census": asdict(census)}))
             return census
 
