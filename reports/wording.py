@@ -9,11 +9,12 @@ from seatrial.nodenames import natural as natural
 from seatrial.records import CheckRecord, Measurement, Outcome, RunRecord, SystemInfo
 from seatrial.registry import TITLES
 from seatrial.reports import fleet, node_wording
-from seatrial.text import listing, plural
+from seatrial.text import first, listing, plural
 
 RUN_ENTRY = "seatrial::test_run_is_conclusive"
 TROUBLE = ("failed", "blocked", "waived")
 
+_LONGEST_SELECTION = 300  # characters; a longer list of checks would push the verdict off the screen
 _ACRONYMS = """API CPU CPUs CRD CRDs CUDA DCGM DNS ECC GPU GPUs GRES HTTP KAI Kubernetes LSF MIG NCCL NVLink QOS RBAC
 Ray RDMA Slurm TLS"""
 _SPELLINGS = {word.lower(): word for word in _ACRONYMS.split()}
@@ -68,7 +69,9 @@ def counts(checks: list[CheckRecord]) -> str:
 
 def result(run: RunRecord) -> str:
     """The verdict in plain words: "rejected, 5 checks failed, 101 passed; 3 of 10 nodes are faulty, 7 passed"."""
-    return f"{run.verdict}, {totals(run)}" + (f" ({narrowed})" if (narrowed := narrowing(run)) else "")
+    if len(narrowed := narrowing(run)) > _LONGEST_SELECTION:
+        narrowed = f"{first(narrowed, _LONGEST_SELECTION)} ..."
+    return f"{run.verdict}, {totals(run)}" + (f" ({narrowed})" if narrowed else "")
 
 
 def totals(run: RunRecord) -> str:

@@ -128,6 +128,16 @@ def test_the_summary_gives_verdict_causes_and_changes(make, publish):
     assert "**New failure:** KAI Scheduler: Gang starts together: 1 of 2 members" in text
 
 
+def test_a_long_list_of_checks_does_not_hide_the_verdict_and_is_kept_whole(make, publish):
+    run = make.varied()
+    run.selection.expression = " ".join(f"slurm/test_a.py::test_{number}" for number in range(100))
+    line = wording.result(run)
+    assert len(line) < 500
+    assert "checks selected: slurm/test_a.py::test_0 " in line
+    assert line.endswith(" ...)")
+    assert verdict.load(publish(run)).selection.expression == run.selection.expression
+
+
 def test_the_page_names_the_verdict_file_that_it_was_made_with(make, publish):
     folder = publish(make.varied())
     assert hashlib.sha256((folder / "verdict.json").read_bytes()).hexdigest() in (folder / "report.html").read_text()
