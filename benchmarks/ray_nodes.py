@@ -39,5 +39,8 @@ def measure(rounds: int) -> Iterator[Row]:
         ("connecting included", times["pinned"], times["manual"]),
         ("once connected", times["pinned"] - times["connecting"], statistics.median(once_connected)),
     ):
-        measured = f"{ours:.1f} s; 10,000 tasks {theirs:.1f} s; {theirs / ours:.1f} times as fast"
-        yield Row(f"Every Ray node runs work, {scope}", measured, "5 times as fast", theirs / ours >= 5)
+        if ours > 0:
+            measured = f"{ours:.1f} s; 10,000 tasks {theirs:.1f} s; {theirs / ours:.1f} times as fast"
+        else:
+            measured = f"less than the time to connect varies by; 10,000 tasks {theirs:.1f} s"
+        yield Row(f"Every Ray node runs work, {scope}", measured, "5 times as fast", theirs >= 5 * ours)
