@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from seatrial.records import Cause, Fault, NodeResult
 from seatrial.run import Run
 from seatrial.text import listing, plural
 from seatrial.visibility import VisibleGpus
-from seatrial.workload import RankResult, Workload, last_words
+from seatrial.workload import RankResult, Workload, exports, last_words
 
 
 @dataclass(frozen=True)
@@ -194,12 +193,19 @@ class Launcher(ABC):
             Blocked: it needs more than `gpu_budget`, or more nodes than take work now.
             NotApplicable: the system does not have that many nodes with that many GPUs.
             DidNotStart: it was not started, though nothing stood in its way.
-            DidNotFinish: it ran for longer than `within`, or was killed.
+            DidNotFinish: it ran for longer than `within`, was killed, or did not have one rank on each node.
         """
         usable = self._require_nodes(workload)
         where = listing(workload.names) or plural(workload.size, "node")
         with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload, usable) as placed:
-            return self.results(self.finish(self.request(placed)))
+            outputs = self.finish(self.request(placed))
+            ran_on = [output.node for output in outputs]
+            if not len(set(ran_on)) == len(ran_on) == workload.size:
+                raise DidNotFinish(
+                    f"the workload needs one rank on each of {plural(workload.size, 'node')}, and {self.name} "
+                    f"returned {plural(len(ran_on), 'rank')}" + (f", from {listing(ran_on)}" if ran_on else "")
+                )
+            return self.results(outputs)
 
     def need(self, workload: Workload, among: tuple[str, ...]) -> Need:
         """The GPUs to reserve for `workload`, on any nodes or `among` these."""
@@ -213,7 +219,7 @@ class Launcher(ABC):
             limit=self._run.profile.gpus.probe_time,
             lists="yes" * lists,
             mark=self._mark,
-            exports="".join(f"export {name}={shlex.quote(str(value))}; " for name, value in workload.env.items()),
+            exports=exports(workload.env),
             script=workload.script,
         )
         within = workload.within or self._run.timeouts.start
@@ -256,7 +262,7 @@ class Launcher(ABC):
         if not (end := re.search(rf"\n@{self._mark} exit (\d+)$", rest, re.MULTILINE)):
             raise DidNotFinish(
                 f"the output on {output.node} stops before the script's end: {last_words(stdout or before) or 'none'}",
-                hint="The script was killed, as for lack of memory.",
+                hint="The script was killed, as for lack of memory, or by a `kill 0` of its own.",
                 node=output.node,
             )
         return RankResult(output.node, stdout, rest[: end.start()], int(end[1]), rank, gpus_seen(before).usable)

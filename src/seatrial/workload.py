@@ -1,12 +1,16 @@
 """Work that any scheduler can run, and what comes back from it."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 
 from seatrial.text import last
 
 LARGEST_SCRIPT = 64_000  # bytes, with the environment; it travels as one command-line argument
+_LARGEST_QUOTED = 120_000  # Linux takes 131,072 bytes in one argument, and our own lines need the rest
 
 
 @dataclass(frozen=True)
@@ -51,20 +55,38 @@ class Workload:
     between_nodes: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.nodes, str):
-            raise ValueError(f"nodes is a count or a list of names; write nodes=[{self.nodes!r}]")
-        if self.size < 1 or len(set(self.names)) < len(self.names):
-            raise ValueError("a workload needs at least one node, and names each node once")
+        self._check_nodes()
         if not isinstance(self.gpus, int) or self.gpus < 0:
             raise ValueError(f"gpus is a whole number of GPUs for each node, not {self.gpus!r}")
-        if self.within is not None and not 0 < self.within < float("inf"):
+        if self.within is not None and not (isinstance(self.within, Real) and 0 < self.within < math.inf):
             raise ValueError(f"within is a number of seconds above 0, not {self.within!r}")
+        if self.patience is not None and not (isinstance(self.patience, Real) and self.patience >= 0):
+            raise ValueError(f"patience is a number of seconds, 0 or more, not {self.patience!r}")
+        for name, text in (("script", self.script), ("purpose", self.purpose), ("image", self.image or "")):
+            if not isinstance(text, str):
+                raise ValueError(f"{name} is one string, not a {type(text).__name__}")
+        self._check_script()
+
+    def _check_nodes(self) -> None:
+        if isinstance(self.nodes, str):
+            raise ValueError(f"nodes is a count or a list of names; write nodes=[{self.nodes!r}]")
+        if not isinstance(self.nodes, int | Collection) or not all(isinstance(n, str) and n for n in self.names):
+            raise ValueError(f"nodes is a count or a list of names, not {self.nodes!r}")
+        if self.size < 1 or len(set(self.names)) < len(self.names):
+            raise ValueError("a workload needs at least one node, and names each node once")
+
+    def _check_script(self) -> None:
         for name in self.env:
             if not re.fullmatch(r"(?!SEATRIAL_(RANK|SIZE|FIRST)$)[A-Za-z_]\w*", name, re.ASCII):
                 raise ValueError(f"env cannot set {name!r}: it is not a variable name, or seatrial sets it")
         text = "".join([self.script, *map(str, self.env.values())])
         if "\0" in text or len(text.encode()) > LARGEST_SCRIPT:
             raise ValueError(f"a script and its environment are text of at most {LARGEST_SCRIPT:,} bytes, without NUL")
+        if (quoted := len(shlex.quote(exports(self.env) + self.script).encode())) > _LARGEST_QUOTED:
+            raise ValueError(
+                f"the script and its environment have too many single quotes: quoted for a shell, they take {quoted:,} "
+                f"bytes, and the limit is {_LARGEST_QUOTED:,}"
+            )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -95,11 +117,17 @@ class RankResult:
 
     @property
     def ok(self) -> bool:
+        """Whether the exit code is 0."""
         return self.exit_code == 0
 
     def __str__(self) -> str:
         words = last_words(self.stderr.strip() or self.stdout)
         return f"the script exited with code {self.exit_code} on {self.node}" + (f": {words}" if words else "")
+
+
+def exports(env: Mapping[str, str]) -> str:
+    """Shell commands that export the variables."""
+    return "".join(f"export {name}={shlex.quote(str(value))}; " for name, value in env.items())
 
 
 def last_words(output: str) -> str:

@@ -122,11 +122,31 @@ def test_output_that_is_cut_short_is_no_result(shells):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"nodes": "gpu-1"}, {"nodes": 0}, {"nodes": ["a", "a"]}, {"gpus": -1}, {"within": 0}, {"env": {"A;B": "1"}}],
+    [
+        *({"nodes": nodes} for nodes in ("gpu-1", 0, ["a", "a"], 2.0, None, [1], [""])),
+        *({"gpus": -1}, {"within": 0}, {"within": "5m"}, {"patience": -1}, {"env": {"A;B": "1"}}),
+        *({"script": ["ls"]}, {"purpose": None}, {"image": 3}),
+    ],
 )
 def test_a_workload_that_makes_no_sense_is_refused(wrong):
-    with pytest.raises(ValueError, match=r"node|gpus|within|env"):
-        Workload(":", **wrong)
+    with pytest.raises(ValueError, match=next(iter(wrong)).removesuffix("s")):
+        Workload(**{"script": ":"} | wrong)
+
+
+def test_as_many_quotes_as_are_accepted_fit_into_one_argument(shells):
+    script = "echo ${#V}"
+    assert shells().run(Workload(script, env={"V": "'" * 7050}))[0].stdout == "7050\n"
+    with pytest.raises(ValueError, match="too many single quotes"):
+        Workload(script, env={"V": "'" * 7060})
+
+
+@pytest.mark.parametrize(
+    ("ran_on", "says"), [([], "0 ranks"), (["a"], "1 rank, from a"), (["a", "a"], "2 ranks, from a, a")]
+)
+def test_a_lost_rank_or_two_on_one_node_is_no_result(shells, monkeypatch, ran_on, says):
+    monkeypatch.setattr(Ranks, "wait", lambda self: [self.rank(*each) for each in enumerate(ran_on)])
+    with pytest.raises(DidNotFinish, match=f"each of 2 nodes, and slurm returned {says}$"):
+        shells().run(Workload(":", nodes=2))
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
@@ -148,6 +168,8 @@ def test_on_each_node_can_take_in_nodes_without_gpus_and_never_returns_nothing(s
     launcher.troubles = dict.fromkeys("ab", Busy("no free CPU"))
     with pytest.raises(Blocked, match="0 of 3"):
         fleet.on_each_node(":")
+    with pytest.raises(Blocked, match="needs 64 GPUs, and no slurm node has over 4"):
+        fleet.on_each_node(":", gpus=64)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,11 @@ from seatrial.workload import RankResult, Workload
 
 def run_everywhere(run: Run, launcher: Launcher, nodes: Sequence[Node], workload: Workload) -> list[RankResult]:
     """The results of the nodes that were reached. Every node gets a row in the report."""
-    stops = WorkloadSweep(run, launcher, workload).over([n for n in nodes if n.gpus >= workload.gpus or n.shared])
+    fitting = [node for node in nodes if node.gpus >= workload.gpus or node.shared]
+    if nodes and not fitting:
+        most = max(node.gpus for node in nodes)
+        raise Blocked(f"the script needs {plural(workload.gpus, 'GPU')}, and no {launcher.name} node has over {most}")
+    stops = WorkloadSweep(run, launcher, workload).over(fitting)
     missed = defaultdict(list)
     for stop in stops:
         evidence.node(_row(stop))
