@@ -33,6 +33,8 @@ class NodesFailed(Failed):
     ) -> None:
         super().__init__(reason, hint=hint, node=node)
         self.nodes = list(dict.fromkeys(filter(None, [node, *([nodes] if isinstance(nodes, str) else nodes)])))
+        if odd := [name for name in self.nodes if not isinstance(name, str)]:
+            raise TypeError(f"nodes takes the names of nodes, such as result.node, and not a {type(odd[0]).__name__}")
         self.shortfall = shortfall
         self._reasons = dict(nodes) if isinstance(nodes, Mapping) else {}
 

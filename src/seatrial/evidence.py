@@ -10,11 +10,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import SupportsFloat, TypeVar
+from typing import SupportsFloat, TypeVar, get_args
 
 from seatrial.errors import Failed
 from seatrial.records import (
     Attachment,
+    Cause,
     CheckRecord,
     Curve,
     Fault,
@@ -23,15 +24,17 @@ from seatrial.records import (
     Moment,
     NodeResult,
     Sample,
+    Standing,
     Step,
     Tone,
 )
 from seatrial.redaction import MASK, redact
-from seatrial.text import are_printable, duration, printable
+from seatrial.text import are_printable, duration, listing, printable
 
 ATTACHMENT_LIMIT = 64_000
 MOST_ENTRIES = 200  # of steps, of attachments and of retries in one check; a sweep's nodes are all kept
 
+_STANDINGS, _CAUSES = get_args(Standing), get_args(Cause)
 _Entry = TypeVar("_Entry")
 
 _record = CheckRecord("", "")
@@ -114,6 +117,7 @@ def sample(name: str, value: float, unit: str = "", *, node: str, gpu: str = "",
     Raises:
         Failed: it is NaN, infinite or no number.
     """
+    _require_name(node)
     value = _finite(f"{name} on {node}", value)
     if _may_be_shown(f"{name} on {node}", value):
         texts = [name, unit, node, gpu, peer]
@@ -127,24 +131,39 @@ def curve(name: str, points: Iterable[tuple[float, float]], unit: str = "", *, n
     Raises:
         Failed: one of them is NaN, infinite or no number.
     """
+    _require_name(node)
     finite = [(_finite(f"a time of {name}", at), _finite(f"{name} on {node}", value)) for at, value in points]
     _record.curves.append(Curve(printable(name, 200), printable(unit, 40), printable(node, 200), finite))
 
 
 def moment(lane: str, state: str, tone: Tone, *, at: float | None = None) -> None:
-    """Put the state of a pod or job on the timeline, now or `at` an earlier time, unless it is in that state."""
+    """Put the state of a pod or job on the timeline, now or `at` an earlier time, unless it is in that state.
+
+    Args:
+        tone: its colour: `waiting`, `running`, `paused`, `done` or `bad`.
+    """
     if _lanes.get(lane) != state:
         _lanes[lane] = state
         _record.timeline.append(Moment(at or time.time(), printable(lane, 200), printable(state, 200), tone))
 
 
 def node(result: NodeResult) -> None:
-    """Record one node of a sweep."""
+    """Record one node of a sweep. A node that has `failed` rejects the run, even if the check passes.
+
+    Example:
+        fault = Fault("gpu-3", "temperature", "it runs at 91 C", gpus=[uuid])
+        evidence.node(NodeResult("gpu-3", "failed", faults=[fault]))
+
+    Raises:
+        ValueError: a standing or the cause is unknown, or a fault's `gpus` is one string.
+    """
+    _require_sound(result)
+    detail = result.detail or "; ".join(map(_in_words, result.faults))
     # Several checks say the same of a card, and a large site has a hundred thousand: their rows share one record.
     known = {gpu.id: gpu for gpu in _cards.get(result.name, ())}
     same = [known[gpu.id] if known.get(gpu.id) == gpu else None for gpu in result.gpus]
     facts = {key: str(fact) for key, fact in result.facts.items()}
-    texts = {result.name, result.detail, *facts, *facts.values()}
+    texts = {result.name, detail, *facts, *facts.values()}
     texts.update(*((g.id, g.model, g.detail, g.serial) for g, old in zip(result.gpus, same, strict=True) if not old))
     clean = _as_it_is if are_printable(texts, 200) else printable
 
@@ -155,9 +174,7 @@ def node(result: NodeResult) -> None:
     name = clean(result.name)
     faults = [Fault(name, printable(f.kind), printable(f.text, 1000), [*map(printable, f.gpus)]) for f in result.faults]
     facts = {clean(key, 200): clean(fact, 200) for key, fact in facts.items()}
-    _record.nodes.append(
-        NodeResult(name, result.standing, clean(result.detail, 1000), gpus, faults, result.cause, facts)
-    )
+    _record.nodes.append(NodeResult(name, result.standing, clean(detail, 1000), gpus, faults, result.cause, facts))
     _cards[result.name] = gpus
 
 
@@ -211,6 +228,27 @@ def collect_failure_evidence() -> None:
             _on_failure.pop(0)()
         except Exception as error:
             attach("evidence that could not be collected", str(error))
+
+
+def _require_name(node: object) -> None:
+    if not isinstance(node, str):
+        raise TypeError(f"a node is given by its name, such as result.node, and not as a {type(node).__name__}")
+
+
+def _require_sound(result: NodeResult) -> None:
+    """A slip must fail the check that made it. Later it would spoil the reports of the whole run."""
+    _require_name(result.name)
+    if unknown := {result.standing, *[gpu.standing for gpu in result.gpus]}.difference(_STANDINGS):
+        raise ValueError(f"a standing is {listing(_STANDINGS, separator=' or ')}, not {unknown.pop()!r}")
+    if result.cause not in _CAUSES:
+        raise ValueError(f"a cause is one of {', '.join(filter(None, _CAUSES))}, not {result.cause!r}")
+    for fault in result.faults:
+        if isinstance(fault.gpus, str):
+            raise ValueError(f"a fault's gpus is a list of UUIDs; write gpus=[{fault.gpus!r}]")
+
+
+def _in_words(fault: Fault) -> str:
+    return (f"{listing(fault.gpus)}: " if fault.gpus else "") + (fault.text or fault.kind)
 
 
 def _as_it_is(text: str, limit: int = 0) -> str:

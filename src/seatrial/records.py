@@ -131,7 +131,10 @@ class NodeResult:
     """One node of a sweep. It has `passed` only if our work ran on it; `unproven` has why in `detail`.
 
     Attributes:
-        cause: why it failed or is unproven; of a node that passed, why some of its cards were not covered.
+        standing: `passed`, `failed` or `unproven`. A card has the same three.
+        detail: the reason that the reports show. By default, the texts of its faults.
+        cause: why it failed or is unproven, such as `faulty` or `busy`; of a node that passed, why some of its cards
+            were not covered.
         facts: what it is built of, such as `driver` or `kernel`, for `seatrial compare` to follow.
     """
 
