@@ -1,7 +1,7 @@
 """Objects of any kind are removed, or reported as left, and nobody else's are touched. On the lab's API server."""
 
 import secrets
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -139,12 +139,7 @@ def test_objects_of_a_kind_that_is_served_no_more_are_gone(connect, name):
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     spec = {"group": group, "scope": "Cluster", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]}
     cluster.create(manifest(CRDS, str(widgets), spec=spec))
-
-    def create():
-        with suppress(Blocked):
-            return cluster.create(manifest(widgets))
-
-    waiting.wait("the kind to be served", create, within=60)
+    cluster.create(manifest(widgets))
     widget, crd = cluster.run.ledger.pending()
     cluster.remove([crd])
     cluster.remove([widget])
@@ -155,6 +150,8 @@ def test_a_manifest_that_cannot_be_created_says_why_and_records_nothing(connect)
     cluster = connect()
     with pytest.raises(ValueError, match="needs apiVersion and kind"):
         cluster.create({"kind": "Job"})
+    with pytest.raises(ValueError, match="as a dict, not a str"):
+        cluster.create("kind: Job")
     with pytest.raises(Blocked, match="no kind Jobb in batch/v1"):
         cluster.create({"apiVersion": "batch/v1", "kind": "Jobb"})
     with pytest.raises(Failed, match=r"spec\.containers"):

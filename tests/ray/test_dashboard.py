@@ -72,6 +72,12 @@ def test_a_dashboard_that_takes_no_jobs_fails_one_check_and_blocks_the_next(conn
         ray.job("second", "true")
 
 
+def test_a_list_for_a_command_is_not_blamed_on_ray(connect, serve):
+    ray = connect({"ray": {"dashboard": serve(lambda _: (400, "entrypoint must be a string"))}})["ray"].cluster
+    with pytest.raises(TypeError, match="one string, not a list"):
+        ray.submit(["ls"])
+
+
 def test_a_submission_whose_answer_was_lost_is_not_an_error(connect, serve):
     answers = iter([(504, "gateway time-out"), (500, "ValueError: Job with submission_id x already exists.")])
     url = serve(lambda request: next(answers) if request.command == "POST" else (404, ""))

@@ -29,6 +29,18 @@ def in_version(api: Api, api_version: str) -> list[Kind]:
     ]
 
 
+def wait_until_served(api: Api, definition: Json) -> None:
+    """The API server needs a moment before it has the kind of a new CustomResourceDefinition."""
+    spec = definition["spec"]
+    word, versions = spec["names"]["kind"], [each["name"] for each in spec["versions"] if each["served"]]
+
+    def is_served() -> bool:
+        served = (in_version(api, f"{spec['group']}/{version}") for version in versions)
+        return all(word in [kind.resource.kind for kind in kinds] for kinds in served)
+
+    waiting.wait(f"the API server to serve the kind {word}", is_served, within=api.timeouts.react)
+
+
 def in_group(api: Api, group: str) -> list[Kind]:
     """Each kind of a group once. The core group is the empty string."""
     versions = _versions(_get(api, f"/apis/{group}")) if group else ["v1"]

@@ -192,7 +192,8 @@ def _wait(pods: Sequence[Pod], to: str, until: Callable[[PodState], bool], withi
             hint = "Set kubernetes.runtime_class to one whose runtime the nodes have."
             return CannotRun(f"{pod} cannot start: {seen}", hint=hint, node=pod.node)
         where = pod.start_hint or f"Look at the kubelet and the container runtime of {pod.node}"
-        hint = f"{where}, or raise timeouts.start."
+        more_time = "give the script more time (`within`, by default timeouts.start)"
+        hint = f"{where}, or {more_time if late is ScriptTimedOut else 'raise timeouts.start'}."
         return late(f"waited {duration(within)} for {pod} {to}; last seen: {seen}", hint=hint, node=pod.node)
 
     waiting.wait(

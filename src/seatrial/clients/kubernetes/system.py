@@ -171,11 +171,13 @@ class Kubernetes(System):
             system: the system whose clean-up removes it.
 
         Raises:
-            ValueError: the manifest lacks `apiVersion` or `kind`.
+            ValueError: the manifest is not a dict, or lacks `apiVersion` or `kind`.
             Blocked: the cluster has no such kind, or an object of that name is there already. It is left alone.
             NotAllowed: a quota or a policy of the site refused the object.
             Failed: the object is malformed, or admission is broken.
         """
+        if not isinstance(manifest, Mapping):
+            raise ValueError(f"a manifest is one object as a dict, not a {type(manifest).__name__}")
         version, word = manifest.get("apiVersion"), manifest.get("kind")
         if not (isinstance(version, str) and isinstance(word, str) and version and word):
             raise ValueError("a manifest needs apiVersion and kind, such as batch/v1 and Job")
@@ -195,6 +197,8 @@ class Kubernetes(System):
                 raise self.not_admitted(f"{word} {name}", refusal) from None
         if not is_new:
             raise Blocked(f"{word} {name} exists already", hint="Leave the name out, and it gets one that is unique.")
+        if (kind.resource.group, word) == ("apiextensions.k8s.io", "CustomResourceDefinition"):
+            discovery.wait_until_served(self.api, stored)
         return stored
 
     def manifest(self, purpose: str, script: str, *, gpus: int = 0, image: str | None = None) -> Json:

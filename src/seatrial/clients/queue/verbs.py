@@ -71,6 +71,8 @@ class QueueVerbs:
             Failed: the queue refused the task.
             Blocked: Ray's preflight did not pass, or an earlier task did not start.
         """
+        if not isinstance(command, str | None):
+            raise TypeError(f"a command is one string, not a {type(command).__name__}")
         if self._ray:
             self.require_ray()
         else:

@@ -61,6 +61,8 @@ class RayVerbs:
         """
         if not self.dashboard:
             raise NotApplicable("the profile does not set ray.dashboard")
+        if not isinstance(command, str):  # Ray would refuse it, and be blamed
+            raise TypeError(f"a command is one string, not a {type(command).__name__}")
         return Job(self._run, self.dashboard, purpose, command)
 
     def wait(self, job: Job, *, within: float | None = None) -> JobState:
