@@ -158,9 +158,10 @@ class Systems:
         """The system's preflight, made once for the whole run."""
 
         def reach() -> dict[str, Any]:
-            info = self[name].preflight()
-            info.version = printable(info.version, 200)
-            info.facts = {key: printable(fact, 400) for key, fact in info.facts.items()}
+            with registry.blamed_on_plugin(name):
+                info = self[name].preflight()
+                info.version = printable(info.version, 200)
+                info.facts = {key: printable(fact, 400) for key, fact in info.facts.items()}
             return asdict(info)
 
         return self.marked(name, SystemInfo(**self.run.once(f"preflight-{name}", reach)))

@@ -103,6 +103,20 @@ def test_when_it_is_down_its_preflight_fails_and_its_checks_are_blocked(site):
     assert [check.outcome for check in site.checks.values()] == ["failed", "blocked"]
 
 
+def test_a_bug_in_it_is_blamed_on_its_package(site, installed):
+    copy = shutil.copytree(installed, site.folder / "installed")
+    site.env["PYTHONPATH"] = str(copy)
+    source = next(path for path in copy.rglob("*.py") if "def preflight" in path.read_text())
+    sound, says = source.read_text(), "cannot use the system tinyq of the package seatrial-tinyq: "
+
+    source.write_text(sound + "\nTinyq.examine = lambda self: {}['lost']\n")
+    assert says + "KeyError: 'lost'" in site("doctor", "--site", "tiny.yaml", status=1)
+
+    source.write_text(sound + "\nTinyq.preflight = lambda self: None\n")
+    site("run", "--site", "tiny.yaml", "-m", "smoke and tinyq", status=2)
+    assert [(check.outcome, says in check.reason) for check in site.checks.values()] == [("blocked", True)] * 2
+
+
 def test_clean_removes_its_jobs_after_kill_9(site):
     (site.folder / "test_site.py").write_text(
         "from seatrial import Workload\n"

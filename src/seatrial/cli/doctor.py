@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from seatrial import cleanup, scope, standings, waiting
+from seatrial import cleanup, registry, scope, standings, waiting
 from seatrial.cli import add_nodes_option, add_site_options
 from seatrial.cli.connecting import site_of, visited
 from seatrial.errors import Blocked, Trouble
@@ -63,7 +63,8 @@ def _examine(systems: Systems, name: str) -> Iterator[Finding]:
         info = systems.preflight(name)
         about = [info.version, *(f"{key}: {fact}" for key, fact in info.facts.items())]
         yield Finding("ok", "; ".join(filter(None, ["reached, and our credentials are accepted", *about])))
-        yield from systems[name].examine()
+        with registry.blamed_on_plugin(name):
+            yield from systems[name].examine()
         yield from _examine_nodes(systems, name)
         yield from gpus.examine(systems, name)
         yield from gpus.examine_holding(systems, name)
