@@ -16,7 +16,7 @@ Check = TypeVar("Check", bound=Callable[..., None])
 
 
 def for_each_scheduler(check: Check) -> Check:
-    """Run a check that uses `fleet` once for each system whose nodes are swept: Kubernetes, LSF, Slurm, a plugin's.
+    """Run a check that uses `fleet` once for each system whose nodes are swept: Kubernetes, LSF, Slurm, `machines`.
 
     Example:
         @for_each_scheduler
@@ -25,7 +25,7 @@ def for_each_scheduler(check: Check) -> Check:
                 assert result.ok, str(result)
 
     The system is in the check's id, as in `test_data_is_mounted[slurm]`. Give the check no system's marker of its own.
-    It is not applicable to a system that the profile does not declare.
+    It is not applicable to a system that the profile does not declare. A plugin's system is swept too.
     """
     systems = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in registry.swept()]
     return cast("Check", pytest.mark.parametrize("fleet", systems, indirect=True)(check))

@@ -146,6 +146,8 @@ LocalPath = Annotated[Path, BeforeValidator(_local_path)]
 LocalFile = Annotated[LocalPath, AfterValidator(_existing)]
 HttpUrl = Annotated[str, address("http", "https", example="http://host.example:8265")]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
+"""Text that is masked in every report and log. `get_secret_value()` gives it."""
+
 Word = Annotated[str, Field(min_length=1)]
 
 HostList = Annotated[
