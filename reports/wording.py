@@ -136,7 +136,7 @@ def not_tested(run: RunRecord) -> list[str]:
         lines.append(f"Any node but {selection.nodes}, and the checks that cannot be limited to named nodes.")
     if selection.of > selection.selected or selection.expression:
         left_out = plural(selection.of - selection.selected, "check") if selection.of > selection.selected else "Checks"
-        lines.append(f"{left_out} not selected" + (f": {selection.expression}" if selection.expression else "."))
+        lines.append(f"{left_out} not selected" + (f" by {selection.expression}" if selection.expression else "."))
     if blocked := [full_title(check) for check in run.checks if check.outcome == "blocked"]:
         lines.append(f"{plural(len(blocked), 'check')} blocked: {listing(blocked, 2, '; ')}.")
     present = {check.system for check in run.checks if check.outcome != "not_applicable"} | {"site"}

@@ -85,7 +85,7 @@ def test_what_was_not_tested_is_listed(judged, make):
     run = judged([row("gpu-1", gpus=cards), row("gpu-2", "busy")], compute, named="gpu-[1-2]", of=9)
     assert wording.not_tested(run) == [
         "Any node but gpu-[1-2], and the checks that cannot be limited to named nodes.",
-        "7 checks not selected: -m gpu",
+        "7 checks not selected by -m gpu",
         "1 check not applicable: Slurm: Computes.",
         "1 unproven node: gpu-2.",
         "1 GPU in nodes that passed: gpu-1.",
