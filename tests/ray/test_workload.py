@@ -147,3 +147,15 @@ def test_an_exclusive_rank_holds_its_node_whole_and_never_queues(system):
         launcher.run(Workload("true", nodes=["worker-2"], exclusive=True, patience=FIVE_MINUTES))
     (rank,) = launcher.run(Workload("true", nodes=["worker-1"], gpus=4, exclusive=True))
     assert len(rank.gpus) == 4
+
+
+def test_gpus_that_we_have_just_given_back_are_free_though_rays_count_lags(system, monkeypatch):
+    launcher = system.launcher()
+    whole = Workload("true", nodes=["worker-2"], gpus=4, exclusive=True, patience=0)
+    waiting.wait("an idle node", lambda: "worker-2" in [node.name for node in launcher.idle_nodes()], within=60)
+    free = {"worker-1": 0, "worker-2": 4}
+    monkeypatch.setattr(system, "free_gpus", free.copy)
+    assert launcher.run(whole)[0].ok
+    free["worker-2"] = 0
+    assert launcher.free_gpus() == {"worker-1": 0, "worker-2": 4}
+    assert launcher.run(whole)[0].ok

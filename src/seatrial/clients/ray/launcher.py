@@ -1,6 +1,7 @@
 """Runs workloads on Ray: a STRICT_SPREAD placement group, with an actor in each bundle that runs the script."""
 
 import base64
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ from seatrial.systems import System
 from seatrial.text import duration, plural
 from seatrial.workload import RankResult, Workload
 
+_STALE = 60.0  # seconds for which Ray's count of free GPUs may still show work that has ended
+
 
 class RayLauncher(Launcher):
     """Unless it is exclusive, a rank takes none of Ray's CPUs, so a full node is reached too.
@@ -27,6 +30,7 @@ class RayLauncher(Launcher):
     def __init__(self, system: System, ray: RayVerbs, sessions: dict[str, Session]) -> None:
         super().__init__(system)
         self._ray, self._sessions = ray, sessions
+        self._given_back: dict[str, tuple[int, float]] = {}
 
     def nodes(self) -> list[Node]:
         """Nodes that were scaled down are left out."""
@@ -37,6 +41,17 @@ class RayLauncher(Launcher):
         """Those on which no work holds a CPU or a GPU. What the dashboard says of that is some seconds old."""
         idle = self._ray.probe("idle_nodes")
         return [node.for_launcher() for node in self._ray.nodes().live if node.id in idle]
+
+    def free_gpus(self) -> Mapping[str, int]:
+        """With those that our own work has just given back. If others took them since, Ray says so at the start."""
+        ours = {node: gpus for node, (gpus, at) in self._given_back.copy().items() if time.monotonic() - at < _STALE}
+        return {node: max(free, ours.get(node, 0)) for node, free in super().free_gpus().items()}
+
+    def finish(self, request: Request) -> list[Output]:
+        outputs = super().finish(request)
+        if request.gpus:
+            self._given_back |= {output.node: (request.gpus, time.monotonic()) for output in outputs}
+        return outputs
 
     def run(self, workload: Workload) -> list[RankResult]:
         self._ray.scaling.wake(gpus_on_one_node=workload.gpus)
