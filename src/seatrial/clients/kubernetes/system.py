@@ -23,7 +23,7 @@ from seatrial.clients.kubernetes.ownership import RecordingApi
 from seatrial.clients.kubernetes.permissions import Permission
 from seatrial.clients.kubernetes.pods import NoRoom, Outcome, Pod, PodState, through_kubelet
 from seatrial.clients.kubernetes.quotas import Quotas
-from seatrial.clients.kubernetes.resources import CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
+from seatrial.clients.kubernetes.resources import CONFIG_MAPS, CRDS, EVENTS, NAMESPACES, NODES, PODS, Json, Resource
 from seatrial.clients.kubernetes.scope import Scope, good_until
 from seatrial.errors import Blocked, Trouble, Unreachable
 from seatrial.files import write_atomically
@@ -197,7 +197,7 @@ class Kubernetes(System):
                 raise self.not_admitted(f"{word} {name}", refusal) from None
         if not is_new:
             raise Blocked(f"{word} {name} exists already", hint="Leave the name out, and it gets one that is unique.")
-        if (kind.resource.group, word) == ("apiextensions.k8s.io", "CustomResourceDefinition"):
+        if kind.resource == CRDS:
             discovery.wait_until_served(self.api, stored)
         return stored
 
