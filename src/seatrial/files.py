@@ -1,5 +1,6 @@
 """Where seatrial keeps things on this machine, and how it writes them."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterable
@@ -14,6 +15,11 @@ def state_folder() -> Path:
 def cache_folder() -> Path:
     """Holds the programs that the lab installs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seatrial"
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """For a folder that may be removed at any moment, on which `Path.glob` of Python 3.11 can raise."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]  # noqa: PTH207
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[bytes]) -> None:

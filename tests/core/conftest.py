@@ -57,6 +57,7 @@ class Project:
 
     def finish(self, process):
         self.output = process.communicate(timeout=300)[0]
+        print(self.output)  # pytest shows it if the test fails
         return process.returncode
 
     def run(self, *arguments):

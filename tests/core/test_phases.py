@@ -22,3 +22,11 @@ def test_the_last_whole_line_counts_however_long_it_is(tmp_path, earlier, growin
 def test_a_process_has_no_phase_until_its_first_line_is_whole(tmp_path, begun):
     (tmp_path / "phase-7.jsonl").write_text(begun)
     assert phases.read(tmp_path) == {}
+
+
+def test_a_run_may_remove_its_folder_just_as_the_supervisor_lists_it(tmp_path, monkeypatch):
+    folder, scandir = tmp_path / "run", os.scandir
+    folder.mkdir()
+    monkeypatch.setattr(os, "scandir", lambda path: folder.rmdir() or scandir(path))
+    assert phases.read(folder) == {}
+    assert not folder.exists()
