@@ -15,7 +15,7 @@ from seatrial.records import Cause, Fault, NodeResult
 from seatrial.run import Run
 from seatrial.text import listing, plural
 from seatrial.visibility import VisibleGpus
-from seatrial.workload import RankResult, Workload, exports, last_words
+from seatrial.workload import RankResult, Workload, last_words
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ class Launcher(ABC):
             limit=self._run.profile.gpus.probe_time,
             lists="yes" * lists,
             mark=self._mark,
-            exports=exports(workload.env),
+            exports=scripts.exports(workload.env),
             script=workload.script,
         )
         within = workload.within or self._run.timeouts.start

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ def script(name: str, *, limit: float, **given: object) -> str:
 def variables(**given: object) -> str:
     """Shell lines that set them."""
     return "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in given.items())
+
+
+def exports(env: Mapping[str, object], *, end: str = "; ") -> str:
+    """Shell commands that export the variables. By default they add no line, so a script keeps its line numbers."""
+    return "".join(f"export {name}={shlex.quote(str(value))}{end}" for name, value in env.items())
 
 
 class Parts:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 
+from seatrial.scripts import exports
 from seatrial.text import last
 
 LARGEST_SCRIPT = 64_000  # bytes, with the environment; it travels as one command-line argument
@@ -123,11 +124,6 @@ class RankResult:
     def __str__(self) -> str:
         words = last_words(self.stderr.strip() or self.stdout)
         return f"the script exited with code {self.exit_code} on {self.node}" + (f": {words}" if words else "")
-
-
-def exports(env: Mapping[str, str]) -> str:
-    """Shell commands that export the variables."""
-    return "".join(f"export {name}={shlex.quote(str(value))}; " for name, value in env.items())
 
 
 def last_words(output: str) -> str:

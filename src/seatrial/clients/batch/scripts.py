@@ -2,18 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Mapping
 
 from seatrial import scenarios
 from seatrial.clients.batch.model import Job, Outcome
 from seatrial.clients.shell import Command, line, write_file
+from seatrial.scripts import exports
 
 MOST_OUTPUT = 4 * 2**20  # bytes of each stream that are read back
 
 
 def submission(job: Job, submit: Command, *, wrapper: str | None, node_variable: str, first: str = "") -> str:
     """Shell text that writes the job's files and pipes its script to `submit`."""
-    body = _exports({"SEATRIAL_STEM": job.stem, **job.spec.variables}) + job.spec.script + "\n"
+    body = exports({"SEATRIAL_STEM": job.stem, **job.spec.variables}, end="\n") + job.spec.script + "\n"
     settings = {
         "SEATRIAL_FOLDER": job.folder,
         "SEATRIAL_SCRIPT": f"{job.stem}.sh",
@@ -21,7 +21,7 @@ def submission(job: Job, submit: Command, *, wrapper: str | None, node_variable:
         "SEATRIAL_PRODUCT": "{} * {}".format(*job.factors),
     }
     node = f"SEATRIAL_NODE=${node_variable}\n"
-    script = f"#!/bin/sh\n{_exports(settings)}{node}{first}{scenarios.read('batch/job.sh')}"
+    script = "#!/bin/sh\n" + exports(settings, end="\n") + node + first + scenarios.read("batch/job.sh")
     files = {f"{job.folder}/{name}": content for name, content in job.spec.files.items()}
     files |= {f"{job.stem}.sh": body, f"{job.stem}.job": script}
     steps = [f"cd {shlex.quote(job.folder)}", *(write_file(path, content) for path, content in files.items())]
@@ -43,7 +43,3 @@ def outcome(job: Job, stdout: str, stderr: str) -> Outcome | None:
     last_attempt = stdout[max(0, stdout.rfind(f"{job.marker} begins")) :]
     found = re.match(rf"{job.marker} begins on (\S*)\n(.*)\n{job.marker} ends with (\d+)\n", last_attempt, re.DOTALL)
     return Outcome(job, job.status, int(found[3]), found[1], found[2], stderr) if found else None
-
-
-def _exports(variables: Mapping[str, str]) -> str:
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())

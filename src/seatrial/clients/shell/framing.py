@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from seatrial.clients.shell.quoting import remote_path
+from seatrial.scripts import exports
 
 _NAMES = r"$(compgen -e 2>/dev/null || env | sed -n 's/^\([A-Za-z_][A-Za-z0-9_]*\)=.*/\1/p')"
 _MODULES = "command -v module >/dev/null 2>&1 || . /etc/profile"
@@ -47,7 +48,7 @@ class Environment:
             lines.append(
                 f'for _name in {_NAMES}; do case $_name in {"|".join(self.unset)}) unset "$_name";; esac; done'
             )
-        lines += [f"export {name}={shlex.quote(value)}" for name, value in {"LC_ALL": "C", **self.export}.items()]
+        lines.append(exports({"LC_ALL": "C", **self.export}, end="\n"))
         return "\n".join(lines)
 
 
