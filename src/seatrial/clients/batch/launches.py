@@ -30,15 +30,18 @@ exit "$code"
 """
 # A rank is told its number by arguments, which pass through a wrapper that clears the environment.
 _ONE_OF_SEVERAL = """export SEATRIAL_RANK="$1" SEATRIAL_SIZE={size} SEATRIAL_FIRST="$2"
+(
 {script}
+)
 """
 
 
 def spec_for(request: Request, system: Connection) -> JobSpec:
     """The job's script and nodes. With several, the wrapper goes around each rank: a container has no `srun`."""
+    at_exit, at_cancel = system.scheduler.against_strays()
     if request.size == 1:
-        node = next(iter(request.nodes), None)
-        return JobSpec(request.purpose, _ALONE.format(script=request.script), node=node, wrapped=request.wrapped)
+        script, node = at_cancel + _ALONE.format(script=request.script), next(iter(request.nodes), None)
+        return JobSpec(request.purpose, script, node=node, wrapped=request.wrapped, outside=at_exit)
     work = f"work-{secrets.token_hex(8)}"
     return JobSpec(
         request.purpose,
@@ -52,8 +55,8 @@ def spec_for(request: Request, system: Connection) -> JobSpec:
             "SEATRIAL_RANK_WRAPPER": system.section.wrapper or "" if request.wrapped else "",
         },
         files={
-            work: _ONE_OF_SEVERAL.format(size=request.size, script=request.script),
-            f"{work}.rank": scenarios.read("batch/rank.sh"),
+            work: at_cancel + _ONE_OF_SEVERAL.format(size=request.size, script=request.script),
+            f"{work}.rank": at_exit + scenarios.read("batch/rank.sh"),
         },
     )
 

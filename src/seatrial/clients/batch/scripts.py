@@ -21,7 +21,8 @@ def submission(job: Job, submit: Command, *, wrapper: str | None, node_variable:
         "SEATRIAL_PRODUCT": "{} * {}".format(*job.factors),
     }
     node = f"SEATRIAL_NODE=${node_variable}\n"
-    script = "#!/bin/sh\n" + exports(settings, end="\n") + node + first + scenarios.read("batch/job.sh")
+    head = "#!/bin/sh\n" + exports(settings, end="\n") + node
+    script = head + first + job.spec.outside + scenarios.read("batch/job.sh")
     files = {f"{job.folder}/{name}": content for name, content in job.spec.files.items()}
     files |= {f"{job.stem}.sh": body, f"{job.stem}.job": script}
     steps = [f"cd {shlex.quote(job.folder)}", *(write_file(path, content) for path, content in files.items())]

@@ -10,6 +10,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 from seatrial import scenarios
 from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
 from seatrial.clients.batch.model import QueueFull
+from seatrial.clients.batch.scheduler import Strays
 from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending, sbatch
 from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
@@ -85,6 +86,9 @@ class SlurmScheduler(Scheduler):
             f"no open partition that we may use has all of {listing(node.name for node in nodes)}",
             hint="Add one that does to slurm.partitions.",
         )
+
+    def against_strays(self) -> Strays:
+        return Strays(scenarios.read("slurm/at_exit.sh"), scenarios.read("slurm/at_cancel.sh"))
 
     def ranks_script(self) -> str:
         return scenarios.read("slurm/ranks.sh")
