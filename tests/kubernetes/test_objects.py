@@ -156,4 +156,7 @@ def test_a_manifest_that_cannot_be_created_says_why_and_records_nothing(connect)
         cluster.create({"apiVersion": "batch/v1", "kind": "Jobb"})
     with pytest.raises(Failed, match=r"spec\.containers"):
         cluster.create(manifest(PODS, spec={}))
+    with pytest.raises(Failed, match='unknown field "stringdata"'):
+        cluster.create(manifest(SECRETS, stringdata={"colour": "blue"}))
     assert not cluster.run.ledger.pending()
+    assert "data" not in cluster.create(manifest(SECRETS, stringdata={"colour": "blue"}), strict=False)

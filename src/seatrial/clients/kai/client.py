@@ -173,13 +173,13 @@ class Kai:
         self._make_safe(template, may_evict=may_evict)
         return template
 
-    def create(self, manifest: Json) -> Json:
+    def create(self, manifest: Json, *, strict: bool = True) -> Json:
         """As `Kubernetes.create`, but the object is removed before the check's queues are.
 
         Pass each of its pod templates through `pod_template` first. Leave its name out: the audit of evictions knows
         our workloads by their names.
         """
-        return self.cluster.create(manifest, system=self.system.name)
+        return self.cluster.create(manifest, system=self.system.name, strict=strict)
 
     def running_pod(
         self, queue: Queue, name: str, *, gpus: int = 1, priority: str = "train", expendable: bool = False

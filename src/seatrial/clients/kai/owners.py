@@ -87,7 +87,7 @@ class Owners:
         owner.wait_for_room()
         evidence.on_failure(lambda: evidence.attach(f"manifest of {owner}", manifest))
         try:
-            owner.stored = kai.create(manifest)
+            owner.stored = kai.create(manifest, strict=False)  # an older CRD may lack one of its fields
         except Refused as refusal:
             if refusal.status < 500:
                 raise

@@ -139,11 +139,17 @@ class Api:
         """As `post`. The `api` of the `kubernetes` and `kai` fixtures also records the object in the ledger."""
         return self.post(resource, body, namespace, dry_run=dry_run)
 
-    def post(self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False) -> Json:
-        """Create an object that the caller has recorded. If the name is taken, as after a retry, return that object."""
+    def post(
+        self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False, strict: bool = False
+    ) -> Json:
+        """Create an object that the caller has recorded. If the name is taken, as after a retry, return that object.
+
+        With `strict`, a field that the API server does not know is refused, where it would be dropped.
+        """
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        options = {"dryRun": "All" * dry_run, "fieldValidation": "Strict" * strict}
         try:
-            return self._json("POST", resource.path(namespace), {"dryRun": "All" if dry_run else ""}, body)
+            return self._json("POST", resource.path(namespace), options, body)
         except Refused as refusal:
             if refusal.status != 409 or "already exists" not in refusal.message:
                 raise

@@ -35,7 +35,14 @@ class RecordingApi(Api):
         return self.create_recorded(resource, {**body, "metadata": metadata}, namespace)[0]
 
     def create_recorded(
-        self, resource: Resource, body: Json, namespace: str, *, shared: bool = False, system: str = "kubernetes"
+        self,
+        resource: Resource,
+        body: Json,
+        namespace: str,
+        *,
+        shared: bool = False,
+        system: str = "kubernetes",
+        strict: bool = False,
     ) -> tuple[Json, bool]:
         """The object of that name, and whether this call made it."""
         run, metadata = self._run, dict(body["metadata"])
@@ -49,7 +56,7 @@ class RecordingApi(Api):
         by_hand = [t for t in run.ledger.pending() if (t.kind, t.name, t.where) == (resource.kind, name, namespace)]
         things = by_hand or [run.ledger.record(Thing(system, _kind(resource), mark, namespace), shared=shared)]
         try:
-            stored = self.post(resource, {**body, "metadata": metadata}, namespace)
+            stored = self.post(resource, {**body, "metadata": metadata}, namespace, strict=strict)
         except (Forbidden, Refused) as refusal:
             if not by_hand and (isinstance(refusal, Forbidden) or refusal.status < 500):
                 run.ledger.strike(things)

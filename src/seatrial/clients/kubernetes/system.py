@@ -158,7 +158,7 @@ class Kubernetes(System):
 
         return Claims(self)
 
-    def create(self, manifest: Json, *, shared: bool = False, system: str = "kubernetes") -> Json:
+    def create(self, manifest: Json, *, shared: bool = False, system: str = "kubernetes", strict: bool = True) -> Json:
         """Create an object of any kind, and return it as stored. It is removed with its dependants after the check.
 
         Example:
@@ -169,6 +169,7 @@ class Kubernetes(System):
             manifest: it is not changed. Without a name it gets one that is unique; without a namespace, the run's.
             shared: keep the object until the run ends.
             system: the system whose clean-up removes it.
+            strict: fail on a field that the API server does not know. Otherwise it drops the field in silence.
 
         Raises:
             ValueError: the manifest is not a dict, or lacks `apiVersion` or `kind`.
@@ -190,7 +191,9 @@ class Kubernetes(System):
         body = {**manifest, "metadata": {**metadata, "name": name, "namespace": namespace}}
         with evidence.step(f"Create {word} {name}"):
             try:
-                stored, is_new = self.api.create_recorded(kind.resource, body, namespace, shared=shared, system=system)
+                stored, is_new = self.api.create_recorded(
+                    kind.resource, body, namespace, shared=shared, system=system, strict=strict
+                )
             except Refused as refusal:
                 if refusal.status != 403 and "denied" not in refusal.message:
                     raise
