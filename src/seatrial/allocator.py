@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +30,10 @@ _FORFEITED = "(forfeited)"
 
 
 class Pool(Protocol):
-    """A cluster's GPUs. Systems that schedule the same cards give the same `gpu_pool`."""
+    """A cluster's GPUs. Systems that schedule the same cards give the same `gpu_pool`.
+
+    One that cannot tell this run's work from other people's says so with a true `counts_own_work`.
+    """
 
     @property
     def gpu_pool(self) -> str: ...
@@ -144,7 +148,7 @@ class Allocator:
                     raise
                 raise Unreachable(f"while waiting for {need.awaited}: {error.reason}", hint=error.hint) from error
             silent_since = None
-            return self._attempt(claim.ticket, need, free, patience)
+            return self._attempt(claim.ticket, need, free, patience, getattr(pool, "counts_own_work", False))
 
         def pause(_: float) -> None:
             if silent_since:
@@ -190,7 +194,9 @@ class Allocator:
                     books.change(claim, check=_FORFEITED, alone=False)
         self.release_check(check)
 
-    def _attempt(self, ticket: str, need: Need, free: Mapping[str, int], patience: float) -> dict[str, int] | str:
+    def _attempt(
+        self, ticket: str, need: Need, free: Mapping[str, int], patience: float, counts_own_work: bool
+    ) -> dict[str, int] | str:
         """The nodes if the claim is granted now, or else what it is waiting for."""
         with self._books.open() as books:
             claims, claim = list(books.claims.values()), books.claims[ticket]
@@ -198,14 +204,15 @@ class Allocator:
             forfeited = [other for other in held if other.check == _FORFEITED]
             key = f"{claim.pool}: {need}"
 
-            books.change(claim, in_line=self._place(need, claim.pool, free, forfeited) is not None)
+            later = _once_released(claim, free, held) if counts_own_work else free
+            books.change(claim, in_line=self._place(need, claim.pool, later, forfeited) is not None)
             if claim.in_line:
                 books.note_room(key)
                 earlier = [other for other in claims[: claims.index(claim)] if other.nodes is None]
                 if own := _own(claim, held):
                     books.change(claim, again=True)
                     stalled = {other.check for other in earlier if other.again} - {claim.check}
-                    self._refuse_deadlock(claim, need, free, own, [c for c in held if c.check in stalled], forfeited)
+                    self._refuse_deadlock(claim, need, later, own, [c for c in held if c.check in stalled], forfeited)
                 elif any(other.in_line and not _of_one_sweep(claim, other) for other in earlier):
                     return "earlier checks of this run go first"
                 if not _excluded(claim, [other for other in held if other not in forfeited and other not in own]):
@@ -282,6 +289,15 @@ def _own(claim: Claim, held: list[Claim]) -> list[Claim]:
     """What the claim's check holds and cannot release meanwhile. The other threads of a sweep can release theirs."""
     at_work = {thread.ident for thread in threading.enumerate()} - set(waiting.held_up())
     return [other for other in held if other.check == claim.check and other.thread not in at_work]
+
+
+def _once_released(claim: Claim, free: Mapping[str, int], held: list[Claim]) -> dict[str, int]:
+    """The most that will be free when the run's other checks have ended."""
+    later, own = Counter(free), _own(claim, held)
+    for other in held:
+        if other.pool == claim.pool and other.check != _FORFEITED and other not in own:
+            later.update(other.nodes)
+    return {node: later[node] for node in free}
 
 
 def _of_one_sweep(claim: Claim, other: Claim) -> bool:

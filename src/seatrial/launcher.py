@@ -148,6 +148,7 @@ class Launcher(ABC):
 
     def __init__(self, system: _System) -> None:
         self.name, self.gpu_pool = system.name, system.gpu_pool
+        self.counts_own_work = getattr(system, "counts_own_work", False)
         self._pool, self._run = system, system.run
         self._mark = f"seatrial-{secrets.token_hex(8)}"
 
@@ -195,6 +196,8 @@ class Launcher(ABC):
             DidNotStart: it was not started, though nothing stood in its way.
             DidNotFinish: it ran for longer than `within`, was killed, or did not have one rank on each node.
         """
+        if not isinstance(workload, Workload):
+            raise TypeError(f'run takes a Workload, such as Workload("uname -n"), not a {type(workload).__name__}')
         usable = self._require_nodes(workload)
         where = listing(workload.names) or plural(workload.size, "node")
         with evidence.step(f"Run {workload.purpose} on {where}"), self._reserved(workload, usable) as placed:

@@ -52,9 +52,12 @@ class System(ABC):
         run: the run that it serves.
         systems: the other systems. `self.systems["kubernetes"]` is this process's one connection to Kubernetes;
             use it, and do not close it.
+        counts_own_work: set it if `free_gpus` cannot tell this run's work from other people's. A check then waits for
+            the run's other checks, where it would be blocked as if the cluster were busy.
     """
 
     name: str
+    counts_own_work = False
     _owns_systems = False
 
     def __init__(self, run: Run) -> None:
@@ -77,7 +80,7 @@ class System(ABC):
 
     @abstractmethod
     def free_gpus(self) -> Mapping[str, int]:
-        """For each usable GPU node, the cards that nobody outside this run holds."""
+        """For each usable GPU node, the cards that nobody outside this run holds. See also `counts_own_work`."""
 
     @abstractmethod
     def examine(self) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Workloads on the lab's Slurm, which is real, and on its LSF stand-in."""
 
+import subprocess
 import sys
 
 import pytest
@@ -139,6 +140,11 @@ def test_gpus_are_given_and_counted_on_each_node_and_a_gang_that_waits_holds_non
     assert ranks[0].gpus != ranks[1].gpus
 
 
+def test_a_script_in_place_of_a_workload_is_refused(connect):
+    with pytest.raises(TypeError, match=r"run takes a Workload, .* not a str"):
+        connect().launcher().run("true")
+
+
 def test_ranks_that_pass_their_deadline_are_ended(connect):
     system = connect()
     with pytest.raises(
@@ -146,6 +152,40 @@ def test_ranks_that_pass_their_deadline_are_ended(connect):
     ):
         system.launcher().run(Workload("sleep 300", nodes=2, within=1))
     assert unfinished(system) == []
+
+
+@pytest.mark.parametrize("name", ["slurm"])
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("ending", ["by itself", "cancelled"])
+def test_no_process_outlives_its_rank_though_slurm_has_no_cgroups(connect, tmp_path, nodes, ending):
+    launcher = connect().launcher()
+    script = f"""
+        trap '' TERM
+        (flock -s {tmp_path} sh -c 'touch {tmp_path}/$SEATRIAL_RANK; sleep 100' &)
+        until [ -e {tmp_path}/go ]; do sleep 0.1; done
+    """
+    launch = launcher.start(launcher.request(Workload(script, nodes=nodes)))
+    waiting.wait("the ranks' children", lambda: len(list(tmp_path.iterdir())) == nodes, within=60)
+
+    if ending == "by itself":
+        (tmp_path / "go").touch()
+        assert [rank.exit_code for rank in launcher.results(launch.wait())] == [0] * nodes
+    launch.remove()
+
+    try:
+        assert subprocess.run(["flock", "-w", "20", tmp_path, "true"], check=False).returncode == 0
+    finally:
+        (tmp_path / "go").touch()
+
+
+@pytest.mark.parametrize("name", ["slurm"])
+def test_a_cancelled_script_gets_sigterm_before_it_is_killed(connect, tmp_path):
+    launcher = connect().launcher()
+    script = f"trap 'touch {tmp_path}/tidied; exit' TERM; touch {tmp_path}/ready; sleep 100 & wait"
+    launch = launcher.start(launcher.request(Workload(script)))
+    waiting.wait("the script", (tmp_path / "ready").exists, within=60)
+    launch.remove()
+    assert waiting.wait("its handler", (tmp_path / "tidied").exists, within=20)
 
 
 def test_a_rank_that_cannot_run_ends_the_others_and_its_node_is_named(connect, name, tmp_path):

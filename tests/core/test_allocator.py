@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from seatrial import waiting
 from seatrial.allocator import Need
-from seatrial.errors import Blocked
+from seatrial.errors import Blocked, Busy
 
 SITE = {"queue": {"url": "http://toy.invalid"}}
 
@@ -81,6 +82,25 @@ def test_a_need_that_waits_for_other_people_holds_nobody_up(make_run):
     full.free = {"a": 2}
     thread.join(60)
     assert order == [2]
+
+
+def test_our_own_work_does_not_make_a_cluster_busy_that_cannot_tell_whose_it_is(make_run):
+    gpus, pool, order = make_run(SITE, "gpu_budget=8").gpus, Pool({"a": 3}), []
+    pool.counts_own_work = True
+    first = gpus.reserve(pool, Need(3))
+    pool.free = {"a": 0}
+    gpus.look_again(pool.gpu_pool)
+    with ThreadPoolExecutor(1) as other_check, pytest.raises(Busy, match="no room"):
+        other_check.submit(gpus.reserve, pool, Need(4), patience=0).result(60)
+
+    thread = reserve_in_background(gpus, pool, Need(3), order)
+    (awaited,) = waiting.awaited()
+    assert "other checks of this run hold them" in awaited
+    pool.free = {"a": 3}
+    gpus.look_again(pool.gpu_pool)
+    gpus.release(first)
+    thread.join(60)
+    assert order == [3]
 
 
 def test_gpus_under_kept_objects_are_not_waited_for(make_run, record):

@@ -188,3 +188,10 @@ def test_a_task_expires_by_the_clock_of_the_service(queue, lead):
     task = client.submit()
     expires = float(client.received[0]["entrypoint"].split()[-2])
     assert expires - naming.read_name(task.name).expires == pytest.approx(lead, abs=60)
+
+
+def test_a_command_that_is_a_list_is_refused_before_anything_is_sent(queue):
+    client = queue()
+    with pytest.raises(TypeError, match="one string, not a list"):
+        client.submit(["echo", "hello"])
+    assert client.received == []

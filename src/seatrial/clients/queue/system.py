@@ -20,6 +20,7 @@ class QueueSystem(System):
     """`ray` is the cluster on which its tasks can be followed, if the profile gives one."""
 
     name = "queue"
+    counts_own_work = True
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)

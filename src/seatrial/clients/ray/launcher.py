@@ -16,7 +16,7 @@ from seatrial.errors import Busy, DidNotFinish, DidNotStart, NotAllowed, Trouble
 from seatrial.launcher import Launch, Launcher, Node, Output, Request
 from seatrial.systems import System
 from seatrial.text import duration, plural
-from seatrial.workload import RankResult, Workload
+from seatrial.workload import Workload
 
 _STALE = 60.0  # seconds for which Ray's count of free GPUs may still show work that has ended
 
@@ -53,9 +53,9 @@ class RayLauncher(Launcher):
             self._given_back |= {output.node: (request.gpus, time.monotonic()) for output in outputs}
         return outputs
 
-    def run(self, workload: Workload) -> list[RankResult]:
+    def _require_nodes(self, workload: Workload) -> tuple[str, ...]:
         self._ray.scaling.wake(gpus_on_one_node=workload.gpus)
-        return super().run(workload)
+        return super()._require_nodes(workload)
 
     def start(self, request: Request) -> Launch:
         run, ray, nodes = self._run, self._ray, self._ray.nodes()

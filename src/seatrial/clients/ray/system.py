@@ -27,6 +27,7 @@ class RaySystem(System):
     """
 
     name = "ray"
+    counts_own_work = True
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
