@@ -21,7 +21,7 @@ Cause = Literal[
     "asleep",
     "not_reached",  # our time or budget ran out
     "not_sampled",
-    "not_selected",  # no selected check runs work on it
+    "not_selected",  # no selected check judges it
     "reserved",  # set aside for other work
 ]
 

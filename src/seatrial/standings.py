@@ -70,7 +70,7 @@ def _is_worse(one: GpuResult, other: GpuResult) -> bool:
 
 def _merged(system: str, name: str, seen: list[_Seen], listed: Node | None, *, strict: bool) -> NodeRecord:
     unseen = f"no selected check looked at it; {listed.unusable}" if listed and listed.unusable else ""
-    node = NodeRecord(system, name, "unproven", "not_selected", unseen or "no selected check ran work on it")
+    node = NodeRecord(system, name, "unproven", "not_selected", unseen or "no selected check has judged it")
     if seen:
         node.cause = min((_cause(row) for _, row in seen), key=_ORDER.index)
         deciding = [(check, row) for check, row in seen if _cause(row) == node.cause]

@@ -1,5 +1,6 @@
 """Workloads on the lab's Slurm, which is real, and on its LSF stand-in."""
 
+import signal
 import subprocess
 import sys
 
@@ -155,10 +156,10 @@ def test_ranks_that_pass_their_deadline_are_ended(connect):
 
 
 @pytest.mark.parametrize("name", ["slurm"])
-@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(("nodes", "wrapper"), [(1, "env"), (2, "env"), (1, "timeout 600")])
 @pytest.mark.parametrize("ending", ["by itself", "cancelled"])
-def test_no_process_outlives_its_rank_though_slurm_has_no_cgroups(connect, tmp_path, nodes, ending):
-    launcher = connect().launcher()
+def test_no_process_outlives_its_rank_though_slurm_has_no_cgroups(connect, tmp_path, nodes, wrapper, ending):
+    launcher = connect(wrapper=wrapper).launcher()
     script = f"""
         trap '' TERM
         (flock -s {tmp_path} sh -c 'touch {tmp_path}/$SEATRIAL_RANK; sleep 100' &)
@@ -176,6 +177,14 @@ def test_no_process_outlives_its_rank_though_slurm_has_no_cgroups(connect, tmp_p
         assert subprocess.run(["flock", "-w", "20", tmp_path, "true"], check=False).returncode == 0
     finally:
         (tmp_path / "go").touch()
+
+
+@pytest.mark.parametrize("name", ["slurm"])
+def test_what_the_sites_wrapper_started_is_left_to_the_wrapper(connect, tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f'sleep 100 & "$@"; kill $!; wait $!; echo $? >{tmp_path}/ended')
+    assert connect(wrapper=f"sh {wrapper}").launcher().run(Workload("true"))[0].ok
+    assert int((tmp_path / "ended").read_text()) == 128 + signal.SIGTERM
 
 
 @pytest.mark.parametrize("name", ["slurm"])

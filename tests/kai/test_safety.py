@@ -85,6 +85,13 @@ def test_a_jobs_template_gets_the_rules_of_a_pod_and_goes_before_its_queue(trial
     assert queue.name not in kai.queues.tree()
 
 
+def test_a_whole_pod_serves_as_a_template(trial):
+    kai = trial()
+    template = kai.pod_template(kai.queue(gpu_limit=1), kai.cluster.manifest("train", "nvidia-smi -L", gpus=1))
+    job = kai.create({"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": template}})
+    assert job["spec"]["template"]["spec"]["schedulerName"] == kai.settings.scheduler_name
+
+
 def test_without_a_delay_a_template_may_not_choose_nodes_or_take_several_gpus_among_tenants(trial, among_tenants):
     kai = among_tenants(trial("kai.preemption_delay=false"))
     queue = kai.queue(gpu_limit=2)

@@ -4,6 +4,7 @@ import secrets
 from contextlib import ExitStack, closing
 
 import pytest
+import yaml
 
 from seatrial import cleanup, waiting
 from seatrial.clients.kubernetes.resources import CONFIG_MAPS, CRDS, PODS, Resource
@@ -144,6 +145,13 @@ def test_objects_of_a_kind_that_is_served_no_more_are_gone(connect, name):
     cluster.remove([crd])
     cluster.remove([widget])
     assert not cluster.api.find(CRDS, str(widgets))
+
+
+def test_an_object_that_kubectl_has_saved_can_be_created_again(connect, name):
+    cluster = connect()
+    saved = cluster.create(manifest(CONFIG_MAPS, data={"colour": "blue"}))
+    saved["metadata"] |= {"name": name, "creationTimestamp": yaml.safe_load("2024-01-01T00:00:00Z")}
+    assert cluster.create(saved)["data"] == {"colour": "blue"}
 
 
 def test_a_manifest_that_cannot_be_created_says_why_and_records_nothing(connect):

@@ -38,10 +38,10 @@ _ONE_OF_SEVERAL = """export SEATRIAL_RANK="$1" SEATRIAL_SIZE={size} SEATRIAL_FIR
 
 def spec_for(request: Request, system: Connection) -> JobSpec:
     """The job's script and nodes. With several, the wrapper goes around each rank: a container has no `srun`."""
-    at_exit, at_cancel = system.scheduler.against_strays()
+    tidy = system.scheduler.against_strays()
     if request.size == 1:
-        script, node = at_cancel + _ALONE.format(script=request.script), next(iter(request.nodes), None)
-        return JobSpec(request.purpose, script, node=node, wrapped=request.wrapped, outside=at_exit)
+        script, node = tidy + _ALONE.format(script=request.script), next(iter(request.nodes), None)
+        return JobSpec(request.purpose, script, node=node, wrapped=request.wrapped)
     work = f"work-{secrets.token_hex(8)}"
     return JobSpec(
         request.purpose,
@@ -55,8 +55,8 @@ def spec_for(request: Request, system: Connection) -> JobSpec:
             "SEATRIAL_RANK_WRAPPER": system.section.wrapper or "" if request.wrapped else "",
         },
         files={
-            work: at_cancel + _ONE_OF_SEVERAL.format(size=request.size, script=request.script),
-            f"{work}.rank": at_exit + scenarios.read("batch/rank.sh"),
+            work: tidy + _ONE_OF_SEVERAL.format(size=request.size, script=request.script),
+            f"{work}.rank": scenarios.read("batch/rank.sh"),
         },
     )
 

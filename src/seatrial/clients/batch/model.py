@@ -66,7 +66,6 @@ class JobSpec:
         exclusive: whether it holds its nodes whole.
         between_nodes: whether its ranks use the fabric.
         slots: how many job slots it takes on each node, where the scheduler counts so.
-        outside: shell text that the job runs first, outside the `wrapper`.
     """
 
     purpose: str
@@ -86,7 +85,6 @@ class JobSpec:
     exclusive: bool = False
     between_nodes: bool = False
     slots: int = 1
-    outside: str = ""
 
     @property
     def named(self) -> Sequence[str]:

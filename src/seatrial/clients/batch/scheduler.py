@@ -3,18 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from seatrial.clients.batch.model import Job, JobSpec, Node, Status
 from seatrial.clients.shell import Command, Result, Shell
 from seatrial.errors import NotAllowed, Trouble
-
-
-class Strays(NamedTuple):
-    """`at_exit` is for the shell that the scheduler starts, and `at_cancel` for the one inside the site's wrapper."""
-
-    at_exit: str = ""
-    at_cancel: str = ""
 
 
 class Scheduler(ABC):
@@ -61,9 +54,9 @@ class Scheduler(ABC):
         """Shell text that the job runs before its script."""
         return ""
 
-    def against_strays(self) -> Strays:
-        """Shell text that ends the processes of a rank which the scheduler would leave running."""
-        return Strays()
+    def against_strays(self) -> str:
+        """Shell text to go before a rank's script. It ends the processes that the scheduler would leave running."""
+        return ""
 
     def cycle(self) -> float | None:
         """The seconds between two of the scheduler's passes over the queue, if the site's settings tell."""

@@ -22,7 +22,7 @@ def submission(job: Job, submit: Command, *, wrapper: str | None, node_variable:
     }
     node = f"SEATRIAL_NODE=${node_variable}\n"
     head = "#!/bin/sh\n" + exports(settings, end="\n") + node
-    script = head + first + job.spec.outside + scenarios.read("batch/job.sh")
+    script = head + first + scenarios.read("batch/job.sh")
     files = {f"{job.folder}/{name}": content for name, content in job.spec.files.items()}
     files |= {f"{job.stem}.sh": body, f"{job.stem}.job": script}
     steps = [f"cd {shlex.quote(job.folder)}", *(write_file(path, content) for path, content in files.items())]

@@ -157,7 +157,8 @@ class Kai:
             job = kai.create({"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": template}})
 
         Args:
-            template: `metadata` and `spec`, as in a Job. KAI prefers a queue or priority label on the owner: give none.
+            template: `metadata` and `spec`, as in a Job or a pod. KAI prefers a queue or priority label on the owner:
+                give none.
             priority: as for `pod`.
             may_evict: as for `pod`.
 
@@ -168,7 +169,7 @@ class Kai:
         if not dig(template, "spec", "containers") or dig(template, "spec", "nodeName"):
             raise ValueError("a pod template for KAI needs spec.containers, and must not have spec.nodeName")
         self.capacity.wait_until_free()
-        template = copy.deepcopy(template)
+        template = copy.deepcopy({part: template.get(part) for part in ("metadata", "spec")})
         templates.send_to(self, template, queue.name, priority)
         self._make_safe(template, may_evict=may_evict)
         return template

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound=Pod)
 
 RBAC_REMEDY = "Have an admin apply deploy/rbac.yaml or deploy/rbac-one-namespace.yaml, and set kubernetes.namespace."
+_AS_STORED = ("resourceVersion", "uid", "creationTimestamp")  # in a file from `kubectl get`, and the server's to set
 _WATCHER_LABEL = "seatrial.io/watcher"  # lets each process of a run watch its own pods and no others
 _KAI_GROUP = "scheduling.run.ai"
 _KAI_KINDS = ("PodGroup", "Queue")
@@ -185,7 +186,7 @@ class Kubernetes(System):
         kind = next((kind for kind in discovery.in_version(self.api, version) if kind.resource.kind == word), None)
         if kind is None:
             raise Blocked(f"the API server has no kind {word} in {version}", hint="See `kubectl api-resources`.")
-        metadata = dict(manifest.get("metadata") or {})
+        metadata = {key: value for key, value in (manifest.get("metadata") or {}).items() if key not in _AS_STORED}
         name = metadata.get("name") or self.run.name(metadata.pop("generateName", word), shared=shared)
         namespace = (metadata.get("namespace") or self.namespace) if kind.namespaced else ""
         body = {**manifest, "metadata": {**metadata, "name": name, "namespace": namespace}}

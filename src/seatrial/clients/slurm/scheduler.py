@@ -10,7 +10,6 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 from seatrial import scenarios
 from seatrial.clients.batch import Job, JobSpec, Node, Scheduler, Status
 from seatrial.clients.batch.model import QueueFull
-from seatrial.clients.batch.scheduler import Strays
 from seatrial.clients.shell import Result, Shell
 from seatrial.clients.slurm import commands, parsing, pending, sbatch
 from seatrial.clients.slurm.cluster import OUR_JOBS, Cluster
@@ -87,8 +86,8 @@ class SlurmScheduler(Scheduler):
             hint="Add one that does to slurm.partitions.",
         )
 
-    def against_strays(self) -> Strays:
-        return Strays(scenarios.read("slurm/at_exit.sh"), scenarios.read("slurm/at_cancel.sh"))
+    def against_strays(self) -> str:
+        return scenarios.read("slurm/strays.sh")
 
     def ranks_script(self) -> str:
         return scenarios.read("slurm/ranks.sh")
