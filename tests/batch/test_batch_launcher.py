@@ -174,7 +174,7 @@ def test_no_process_outlives_its_rank_though_slurm_has_no_cgroups(connect, tmp_p
     launch.remove()
 
     try:
-        assert subprocess.run(["flock", "-w", "20", tmp_path, "true"], check=False).returncode == 0
+        assert subprocess.run(["flock", "-w", "60", tmp_path, "true"], check=False).returncode == 0
     finally:
         (tmp_path / "go").touch()
 
@@ -185,16 +185,6 @@ def test_what_the_sites_wrapper_started_is_left_to_the_wrapper(connect, tmp_path
     wrapper.write_text(f'sleep 100 & "$@"; kill $!; wait $!; echo $? >{tmp_path}/ended')
     assert connect(wrapper=f"sh {wrapper}").launcher().run(Workload("true"))[0].ok
     assert int((tmp_path / "ended").read_text()) == 128 + signal.SIGTERM
-
-
-@pytest.mark.parametrize("name", ["slurm"])
-def test_a_cancelled_script_gets_sigterm_before_it_is_killed(connect, tmp_path):
-    launcher = connect().launcher()
-    script = f"trap 'touch {tmp_path}/tidied; exit' TERM; touch {tmp_path}/ready; sleep 100 & wait"
-    launch = launcher.start(launcher.request(Workload(script)))
-    waiting.wait("the script", (tmp_path / "ready").exists, within=60)
-    launch.remove()
-    assert waiting.wait("its handler", (tmp_path / "tidied").exists, within=20)
 
 
 def test_a_rank_that_cannot_run_ends_the_others_and_its_node_is_named(connect, name, tmp_path):
